@@ -1,0 +1,130 @@
+"""Gathering records into blocks, and turning blocks into segments on all cores."""
+
+import os
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gateaudit.ingest.capture.requests import FILE_FACTS, MARK_REASONS, Capturer
+from gateaudit.ingest.framing.records import Mark, Records, flags
+from gateaudit.ingest.parse.headers import LOGGED_IF_SEEN
+from gateaudit.ingest.parse.reader import Layout
+from gateaudit.ingest.store.manifest import Segment, Traits
+from gateaudit.ingest.store.segments import SegmentWriter
+
+# Small at first, so that a modest log uses every core; then large, so that planning is repaid.
+FIRST_BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 48 << 20
+BLOCK_RECORDS = 250_000
+MOST_THREADS = 8
+_MOST_SEEN_HEADERS = 500
+
+
+@dataclass
+class Written:
+    segments: list[Segment] = field(default_factory=list)
+    traits: dict[int, Traits] = field(default_factory=dict)
+    waiting: set[int] = field(default_factory=set)
+
+    def add(self, other: "Written") -> None:
+        self.segments += other.segments
+        self.waiting |= other.waiting
+        for source, traits in other.traits.items():
+            self.traits[source] = self.traits[source] | traits if source in self.traits else traits
+
+
+@dataclass
+class _Block:
+    batches: list[Records] = field(default_factory=list)
+    size: int = 0
+    records: int = 0
+
+
+class BlockWriter:
+    def __init__(self, capturer: Capturer, writer: SegmentWriter, threads: int | None) -> None:
+        self._capturer, self._writer = capturer, writer
+        self._threads = threads or min(os.cpu_count() or 1, MOST_THREADS)
+        self._pool = ThreadPoolExecutor(self._threads)
+        self._filling: dict[Layout, _Block] = {}
+        self._running: deque[Future[Written]] = deque()
+        self._written = Written()
+        self._block_bytes = FIRST_BLOCK_BYTES
+
+    def add(self, layout: Layout, source: int, first_record: int, batch: Records) -> None:
+        """Files of one layout share blocks, so that many small ones cost no more than one large."""
+        numbered = batch.append_column("source", pa.array(np.full(len(batch), source, np.int32)))
+        numbers = np.arange(first_record, first_record + len(batch))
+        block = self._filling.setdefault(layout, _Block())
+        block.batches.append(numbered.append_column("record", pa.array(numbers)))
+        block.size += batch["text"].nbytes
+        block.records += len(batch)
+        if block.size >= self._block_bytes or block.records >= BLOCK_RECORDS:
+            self._submit(layout)
+            self._block_bytes = min(2 * self._block_bytes, BLOCK_BYTES)
+
+    def finish(self) -> Written:
+        for layout in list(self._filling):
+            self._submit(layout)
+        while self._running:
+            self._written.add(self._running.popleft().result())
+        return self._written
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _submit(self, layout: Layout) -> None:
+        batches = self._filling.pop(layout).batches
+        self._running.append(self._pool.submit(self._write, batches, layout))
+        while len(self._running) > self._threads:
+            self._written.add(self._running.popleft().result())
+
+    def _write(self, batches: list[Records], layout: Layout) -> Written:
+        block = pa.concat_batches(batches)
+        batches.clear()
+        captured = self._capturer.capture(block, layout)
+        written = Written()
+        for table in captured.requests:
+            stored = table.drop_columns([each for each in FILE_FACTS if each in table.column_names])
+            written.add(Written([self._writer.write("requests", stored)], _traits(table)))
+        rejects = captured.rejects
+        if self._writer.durable:
+            # A temporary store has no next run for the line to wait for.
+            unfinished = pc.equal(rejects["reason"], MARK_REASONS[Mark.OPEN])
+            written.waiting = set(rejects["source"].filter(unfinished).to_pylist())
+            rejects = rejects.filter(pc.invert(unfinished))
+        if len(rejects):
+            written.segments.append(self._writer.write("rejects", rejects))
+        return written
+
+
+def _traits(table: pa.Table) -> dict[int, Traits]:
+    sources = table["source"].to_numpy()
+    starts = np.flatnonzero(np.diff(sources, prepend=-1))
+
+    def column(name: str) -> pa.Array:
+        return table[name].chunk(0) if name in table.column_names else pa.nulls(len(table), pa.bool_())
+
+    def anywhere(values: pa.Array) -> list[bool]:
+        return list(np.logical_or.reduceat(flags(values), starts).tolist())
+
+    facts = {
+        "resolution_us": np.minimum.reduceat(table["resolution_us"].to_numpy(), starts).tolist(),
+        "lacks_zone": anywhere(column("lacks_zone")),
+        "only_end_known": anywhere(column("only_end_known")),
+        "has_credentials": anywhere(column("shows_credentials")),
+        "has_bodies": anywhere(column("shows_body")),
+    }
+    found = {}
+    for position, (start, end) in enumerate(zip(starts, [*starts[1:], len(table)], strict=True)):
+        own = {name: values[position] for name, values in facts.items()}
+        for side in ("request", "response"):
+            if column(f"{side}_headers_logged")[start].as_py() == LOGGED_IF_SEEN:
+                lists = column(f"{side}_header_names")[start:end].unique().cast(pa.string())
+                names = pc.split_pattern(lists, ",").flatten().unique()[:_MOST_SEEN_HEADERS]
+                own[f"{side}_headers"] = set(names.to_pylist()) - {""}
+        found[int(sources[start])] = Traits(**own)
+    return found

@@ -1,0 +1,153 @@
+"""What is kept of a body: whether it is whole, its structure, and where patterns match."""
+
+from dataclasses import dataclass
+
+from gateaudit.ingest.capture.masking import Masker, keyed_hash
+from gateaudit.ingest.sql import Steps, case, extract, literal, matches, substitute
+
+EMPTY = "empty"
+"""A whole, empty body if the file shows bodies anywhere, and otherwise not logged."""
+
+MAX_SHAPE_BYTES = 1 << 16
+# Headers, which some formats count into the size, are taken to be smaller than this.
+_HEADER_BYTES = 8192
+_HIDES_KEYS = r"""\\(?:"|u0022|u005[cC])|'\s*:|&quot;|%22"""
+_KEY = r'"((?:[^"\\]|\\.)*)":'
+# Keys that may be data: ids, addresses or tokens.
+_DATA_LIKE = (
+    r'(?:\d[^"\d]*){3}|[^"]@|[^"]{49}|[/=+*]|[A-Z]{16}|[A-Za-z]{32}'
+    r"|\d[A-Za-z0-9]{19}|[A-Za-z0-9]{19}\d|[A-Za-z0-9]{9}\d[A-Za-z0-9]{9}"
+)
+
+
+@dataclass(frozen=True)
+class Body:
+    """SQL names for one side's body."""
+
+    text: str
+    is_json: str
+    state: str
+    has_bom: str
+
+    def field(self, *paths: str) -> list[str]:
+        """Dotted fields. The cheap search for the name spares most bodies a second parse."""
+        return [
+            f"CASE WHEN {self.is_json} AND contains({self.text}, {literal(path.split('.')[-1])}) "
+            f"THEN json_extract_string({self.text}, {literal('/' + path.replace('.', '/'))}) END"
+            for path in paths
+        ]
+
+    def canonical(self) -> str:
+        """Spacing and key order do not make two JSON bodies differ."""
+        return case([(self.is_json, f"json_normalize({self.text})::VARCHAR")], self.text)
+
+
+def read_body(steps: Steps, raw: str, size: str, wire_size: str, if_empty: str) -> Body:
+    """`if_empty` is the state of an empty body whose size is not logged."""
+    has_bom = steps.let(f"{raw} ^@ chr(65279)")
+    text = steps.let(case([(has_bom, f"{raw}[2:]"), (f"{raw} = '-'", "''")], raw))
+    is_json = steps.let(f"{text} <> '' AND json_valid({text})")
+    opens = matches(text, r"^\s*[{\[]")
+    length = f"strlen({raw})"
+    state = case(
+        [
+            (f"{text} IS NULL", case([(f"{size} = 0", literal(EMPTY))])),
+            (f"{text} = ''", case([(f"{size} = 0", "'whole'"), (f"{size} IS NULL", if_empty)])),
+            (f"{is_json} AND ({text} ^@ '{{' OR {opens})", "'whole'"),
+            (matches(text, r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"), "'binary'"),
+            (f"ends_with({text}, chr(65533)) OR {size} > {length}", "'cut'"),
+            (f"{size} = {length}", "'whole'"),
+            (f"{wire_size} > {length} + {_HEADER_BYTES}", "'cut'"),
+            (matches(text, r"(?i)(?:\.\.\.|…|[\[<(]truncated[\]>)])\s*$"), "'cut'"),
+            (f"{opens} AND NOT ends_with({text}, e'}}\\n')", "'cut'"),
+            (matches(text, r"(?i)^[\[<(]?(?:redacted|filtered|omitted|\*+)[\]>)]?$"), "NULL"),
+        ],
+        "'whole'",
+    )
+    return Body(text, is_json, steps.let(state), has_bom)
+
+
+def is_utf8(body: Body) -> str:
+    """A bad byte was replaced when the log was read. At the end it may be a cut character."""
+    bad = f"contains(rtrim({body.text}, chr(65533)), chr(65533))"
+    return case([(f"contains({body.text}, chr(65533))", f"NOT {bad}")], "true")
+
+
+def unescaped(steps: Steps, text: str) -> str:
+    """Resolves JSON escapes at any depth of nesting. An escaped quote becomes an apostrophe."""
+    plain = substitute(text, r"\\+(?:u005[cC]\\*)*", r"\\")
+    plain = substitute(plain, r'\\(?:"|u0022)|&quot;', "'")
+    # Quoted, each backslash is doubled. Undoing that for real escapes lets the parser resolve them.
+    escape = r"\\(\\(?:u[0-9a-ce-fA-CE-F][0-9a-fA-F]{3}|u[dD][0-7][0-9a-fA-F]{2}|[nrtbf/]))"
+    plain = substitute(f"to_json({plain})::VARCHAR", escape, r"\1")
+    plain = substitute(f"({plain} ->> '$')", r"\\u[dD][0-9a-fA-F]{3}", " ")
+    return steps.let(case([(f"contains({text}, '\\') OR contains({text}, '&quot;')", plain)], text))
+
+
+def structure(steps: Steps, body: Body, searchable: str) -> dict[str, str]:
+    """`shape`: the types under each key. `loose_keys`: keys that parsing cannot reach."""
+    shape = steps.let(case([(body.is_json, f"json_structure({body.text})::VARCHAR")]))
+    text = steps.let(
+        case(
+            [
+                (f"strlen({shape}) > {MAX_SHAPE_BYTES}", searchable),
+                (f"{body.text} = ''", "NULL"),
+                (f"{shape} IS NULL OR contains({shape}, '\"JSON\"')", searchable),
+                (matches(body.text, _HIDES_KEYS), searchable),
+            ]
+        )
+    )
+    decoded = f"replace(coalesce(try(url_decode({text})), {text}), '\"', '''')"
+    text = steps.let(case([(f"contains({text}, '%22')", f"{text} || {decoded}")], text))
+
+    def keys(pattern: str, within: str = text) -> str:
+        return f"regexp_extract_all({within}, {literal(pattern)}, 1)"
+
+    outside_strings = substitute(text, r'"[^"]*(?:"|$)', '""')
+    other_syntax = case(
+        [
+            (body.is_json, "[]"),
+            (matches(text, r"^\s*[{\[]"), keys(r"[{,]\s*([A-Za-z_][\w-]*)\s*:", outside_strings)),
+            (matches(text, r"^\s*<"), keys(r"<(?:\w+:)?([A-Za-z_][\w.-]*)[\s>/]")),
+            (matches(text, r"^[\w.%-]+=\S*\s*$"), keys(r"(?:^|&)([\w.-]+)=")),
+        ],
+        "[]",
+    )
+    quoted, nested = keys(r'"([^"\\]{1,128})"\s*:'), keys(r"""[{,]\s*'([^'"\\]{1,128})'\s*:""")
+    found = f"""array_to_string(list_distinct({quoted} || {nested} || {other_syntax}), '":"')"""
+    return {
+        "shape": case([(f"strlen({shape}) <= {MAX_SHAPE_BYTES}", shape)]),
+        "loose_keys": case([(f"{text} IS NOT NULL", f"""'"' || {found} || '":'""")]),
+    }
+
+
+def key_entry(name: str, hash_key: str) -> str:
+    """How a key is listed: without case and separators, and hashed if it may be data."""
+    bare = substitute(f"lower({name})", r"[\s_.,:-]", "")
+    return case([(matches(name, _DATA_LIKE), hashed_key(name, hash_key))], bare)
+
+
+def hashed_key(name: str, hash_key: str) -> str:
+    return "'#' || " + keyed_hash(hash_key, substitute(f"lower({name})", r"[\s_.,:-]", ""))
+
+
+def kept_structure(steps: Steps, masker: Masker, hash_key: str) -> dict[str, str]:
+    shape = steps.let(masker.mask_known(steps, "shape"))
+    loose = steps.let(masker.mask_known(steps, "loose_keys"))
+    names = f"regexp_extract_all(concat({shape}, ' ', {loose}), {literal(_KEY)}, 1)"
+    entries = f"list_transform({names}, lambda name: {key_entry('name', hash_key)})"
+    any_text = r'(?:[^"\\]|\\.)*'
+    shape = steps.let(substitute(shape, rf'"{any_text}(?:\\.|{_DATA_LIKE}){any_text}":', '"{id}":'))
+    too_deep = matches(shape, r'(?:\{"[^"]*":|\[){100}')
+    return {
+        "response_shape": case([(f"json_valid({shape}) AND NOT {too_deep}", shape)]),
+        "response_keys": f"',' || nullif(array_to_string(list_sort(list_distinct({entries})), ','), '') || ','",
+    }
+
+
+def place_of(text: str, pattern: str, label: str) -> str:
+    """The key nearest before the first match, as a hint for whoever has to find it."""
+    before = f"regexp_split_to_array({text}, {literal(pattern)})[1]"
+    name = extract(f"right({before}, 200)", r"""(?s)^.*["']([A-Za-z][\w-]{0,40})["']\s*:""")
+    name = f"list_filter([{name}], lambda name: NOT {matches('name', _DATA_LIKE)})[1]"
+    return f"concat_ws(' ', {literal(label)}, {name})"

@@ -1,0 +1,16 @@
+name: combined
+title: nginx and Apache combined and common, with %D, %I %O or X-Forwarded-For after them
+aliases: [nginx, apache, common, clf]
+extends: nginx-json
+templates:
+  - $remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent"
+  - $remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" "$http_x_forwarded_for"
+  - $remote_addr $ident $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" $duration_us
+  - $remote_addr $ident $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" $request_length $bytes_sent
+  - $remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent
+  - $remote_addr $ident $remote_user [$start_time_local] "$request" $status $body_bytes_sent $duration_us
+samples:
+  - log: 192.0.2.1 - - [04/May/2026:12:00:00 +0200] "GET /v1/orders HTTP/1.1" 200 51 "-" "curl/8.5"
+    gives: {time: "2026-05-04T10:00:00", response_bytes: 51, caller_kind: unknown}
+  - log: 192.0.2.1 - - [04/May/2026:10:00:00 +0000] "GET / HTTP/1.1" 200 - "-" "a \"b\"" 2500000
+    gives: {time: "2026-05-04T10:00:00", duration_ms: 2500.0}

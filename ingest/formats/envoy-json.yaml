@@ -1,0 +1,24 @@
+name: envoy-json
+title: Envoy and Istio JSON
+aliases: [envoy, istio]
+extends: native
+recognise:
+  - [start_time, response_flags]
+  - [start_time, response_code, upstream_host]
+  - [start_time, response_code, authority]
+fields:
+  time: start_time
+  duration_ms: duration
+  duration: []
+  client_address: downstream_remote_address
+  client_ip: x_forwarded_for
+  status: response_code
+  request_bytes: bytes_received
+  response_bytes: bytes_sent
+  response_wire_bytes: []
+samples:
+  - log: >-
+      {"start_time":"2026-05-04T10:00:00.250Z","method":"GET","path":"/v1/orders",
+      "response_code":0,"response_flags":"DC","duration":12,
+      "downstream_remote_address":"192.0.2.1:4000","x_forwarded_for":"198.51.100.9"}
+    gives: {status: null, duration_ms: 12.0, client_ip: 192.0.2.1}

@@ -1,0 +1,1 @@
+"""From bytes to numbered records: lines, JSON documents, table rows and container wrappers."""

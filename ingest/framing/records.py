@@ -1,0 +1,75 @@
+"""A batch of records: Arrow columns `line`, `text`, `mark` and `event_id`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+MAX_RECORD_BYTES = 64 << 20
+
+Records = pa.RecordBatch
+Framing = Callable[[Iterable[bytes]], Iterator[Records]]
+Indexes = NDArray[np.int64]
+
+
+class Mark(IntEnum):
+    PLAIN = 0
+    CHATTER = 1
+    """From a container's stderr, where lines that are no requests are expected."""
+    OPEN = 2
+    """The last of its file, with no line end: it may still be growing."""
+    SKIPPED = 3
+    """A title, header or control message."""
+    TOO_LONG = 4
+    CUT_DOCUMENT = 5
+
+
+def records(lines: Any, texts: pa.Array, marks: Any = Mark.PLAIN, event_ids: Any = None) -> Records:
+    return pa.record_batch(
+        {
+            "line": pa.array(lines, pa.int64()),
+            "text": texts,
+            "mark": np.full(len(texts), marks, np.int8),
+            "event_id": pa.nulls(len(texts), pa.string()) if event_ids is None else event_ids,
+        }
+    )
+
+
+def placeholder(line: int, mark: Mark) -> Records:
+    """Stands for text that could not be kept, so that it is still counted."""
+    return records([line], pa.array([""], pa.large_string()), mark)
+
+
+def slices(data: bytes, offsets: Indexes) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+def text_offsets(batch: Records) -> Indexes:
+    texts = batch["text"]
+    return np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
+
+
+def replaced(batch: Records, name: str, values: Any) -> Records:
+    position = batch.schema.get_field_index(name)
+    column = values if isinstance(values, pa.Array) else pa.array(values)
+    return batch.set_column(position, name, column.cast(batch.schema.field(name).type))
+
+
+def flags(column: pa.Array) -> NDArray[np.bool_]:
+    return np.array(column.fill_null(False).to_numpy(zero_copy_only=False), bool)
+
+
+def joined(batch: Records, continues: NDArray[np.bool_], separator: str) -> Records:
+    """Joins each record that `continues` to the next. The last one must not continue."""
+    if not continues.any():
+        return batch
+    bounds = np.concatenate(([0], np.flatnonzero(~continues) + 1))
+    parts = pa.LargeListArray.from_arrays(bounds, batch["text"])
+    texts = pc.binary_join(parts, pa.scalar(separator, pa.large_string()))
+    whole = replaced(batch.take(bounds[:-1]), "text", texts)
+    return replaced(whole, "mark", batch["mark"].take(bounds[1:] - 1))

@@ -1,0 +1,83 @@
+"""Rows of CSV and Parquet files as records."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gateaudit.ingest.framing.records import (
+    MAX_RECORD_BYTES,
+    Mark,
+    Records,
+    flags,
+    joined,
+    placeholder,
+    records,
+    replaced,
+)
+from gateaudit.ingest.sql import Connection
+
+PARQUET_MAGIC = b"PAR1"
+
+
+def table_rows(
+    batches: Iterable[Records], header: str, header_line: int, delimiter: str
+) -> Iterator[Records]:
+    """Joins rows whose quoted cells span lines. Marks the header and what stands above it."""
+    for batch in _join_quoted(batches, delimiter, header.count(delimiter)):
+        empty_or_comment = rf'^[\s"{re.escape(delimiter)}]*$|^#'
+        skipped = (
+            (batch["line"].to_numpy() <= header_line)
+            | flags(pc.equal(batch["text"], header))
+            | flags(pc.match_substring_regex(batch["text"], empty_or_comment))
+        )
+        skipped &= batch["mark"].to_numpy() != Mark.TOO_LONG
+        yield replaced(batch, "mark", np.where(skipped, Mark.SKIPPED, batch["mark"]))
+
+
+def _join_quoted(batches: Iterable[Records], delimiter: str, delimiters: int) -> Iterator[Records]:
+    held: list[Records] = []
+    for batch in batches:
+        batch = pa.concat_batches([*held, batch])
+        texts, held = batch["text"], []
+        odd = np.flatnonzero(pc.count_substring(texts, '"').to_numpy() % 2)
+        opens_cell = rf'(?:^|{re.escape(delimiter)})"(?:[^"]|"")*$'
+        opening = flags(pc.match_substring_regex(texts.take(odd), opens_cell))
+        continues = np.zeros(len(batch), bool)
+        closed = -1
+        for position in np.flatnonzero(opening):
+            start = odd[position]
+            end = odd[position + 1] if position + 1 < len(odd) else len(batch)
+            if start <= closed or _holds_a_row(texts[start + 1 : end], delimiter, delimiters):
+                continue
+            if end < len(batch):
+                continues[start:end], closed = True, end
+            elif batch[start:].nbytes <= MAX_RECORD_BYTES:
+                batch, held, continues = batch[:start], [batch[start:]], continues[:start]
+        yield joined(batch, continues, "\r")
+    yield from held
+
+
+def _holds_a_row(lines: pa.Array, delimiter: str, delimiters: int) -> bool:
+    """If so, the quote before these lines belongs to a torn row and must not swallow them."""
+    most = pc.max(pc.count_substring(lines, delimiter)).as_py() or 0
+    return bool(most >= max(delimiters, 2))
+
+
+def read_parquet(path: Path, connection: Connection) -> Iterator[Records]:
+    """Each row as a JSON object. Its `line` is its number."""
+    line = 1
+    try:
+        with pq.ParquetFile(path) as file, connection.cursor() as cursor:
+            for rows in file.iter_batches(batch_size=8192):
+                cursor.register("parquet_row", rows)
+                table = cursor.sql("SELECT to_json(parquet_row) FROM parquet_row").to_arrow_table()
+                texts = table[0].combine_chunks().cast(pa.large_string())
+                yield records(np.arange(line, line + len(texts)), texts)
+                line += len(texts)
+    except (OSError, pa.ArrowException):
+        yield placeholder(line, Mark.CUT_DOCUMENT)

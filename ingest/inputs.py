@@ -1,0 +1,136 @@
+"""From LOG arguments to streams of bytes: folders, globs, standard input and archives."""
+
+import glob
+import os
+import sys
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import webencodings
+
+from gateaudit.ingest.errors import InputError
+
+STDIN = "-"
+READ_BYTES = 1 << 20
+# A read that hits the damage returns nothing, so small reads save more of a cut archive.
+_ARCHIVE_READ_BYTES = 1 << 14
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+
+
+@dataclass(frozen=True)
+class LogFile:
+    name: str
+    named: bool
+    """The user named it, as opposed to a folder or pattern that holds it."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name).absolute()
+
+    @property
+    def label(self) -> str:
+        """The name as valid text, whatever bytes the file system holds."""
+        return os.fsencode(self.name).decode(errors="replace")
+
+    def stamp(self) -> tuple[int, int, int] | None:
+        """Inode, size and time of change. None for a pipe, which cannot be read twice."""
+        if self.name == STDIN or not self.path.is_file():
+            return None
+        status = self.path.stat()
+        return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def find_logs(arguments: Iterable[str | Path], *, skip: Path | None = None) -> list[LogFile]:
+    """Sorted by name, so that the order of the arguments changes nothing."""
+    found: dict[str, LogFile] = {}
+    for argument in map(str, arguments):
+        path = Path(argument)
+        if argument == STDIN or (path.exists() and not path.is_dir()):
+            found[argument] = LogFile(argument, named=True)
+            continue
+        roots = [path] if path.is_dir() else map(Path, glob.glob(argument, recursive=True))  # noqa: PTH207
+        files = [file for root in roots for file in _files_in(root, skip)]
+        if not files:
+            problem = "the folder has no files" if path.is_dir() else "no such file or folder"
+            raise InputError(f"{argument}: {problem}")
+        for file in files:
+            found.setdefault(str(file), LogFile(str(file), named=False))
+    return sorted(found.values(), key=lambda log: log.name)
+
+
+def _files_in(root: Path, skip: Path | None) -> Iterator[Path]:
+    if not root.is_dir():
+        if root.is_file() and not (skip and skip in root.resolve().parents):
+            yield root
+    elif root.resolve() != skip:
+        for child in root.iterdir():
+            if not child.name.startswith(".") and not (child.is_dir() and child.is_symlink()):
+                yield from _files_in(child, skip)
+
+
+class ByteStream:
+    """The decompressed bytes of a log. After the last chunk, `damage` says if any are missing."""
+
+    def __init__(self, log: LogFile) -> None:
+        self.log = log
+        self.position = 0
+        self.compressed = False
+        self.damage: str | None = None
+        self.trusted = True
+
+    def chunks(self, offset: int = 0) -> Generator[bytes, None, None]:
+        with ExitStack() as stack:
+            file = self._open(stack)
+            if offset:
+                file.seek(offset)
+                self.position = offset
+            magic = b"" if offset else file.peek(4)
+            codec = next((_CODECS[each] for each in _CODECS if magic.startswith(each)), None)
+            self.compressed = codec is not None
+            yield from self._decompress(file, codec) if codec else self._read(file)
+
+    def _open(self, stack: ExitStack) -> Any:
+        if self.log.name == STDIN:
+            return sys.stdin.buffer
+        try:
+            return stack.enter_context(self.log.path.open("rb"))
+        except OSError as failure:
+            raise InputError(f"cannot read {self.log.label}: {failure.strerror}") from None
+
+    def _read(self, file: IO[bytes]) -> Iterator[bytes]:
+        while chunk := file.read(READ_BYTES):
+            self.position += len(chunk)
+            yield chunk
+
+    def _decompress(self, file: IO[bytes], codec: str) -> Iterator[bytes]:
+        stream = pa.CompressedInputStream(file, codec)
+        pieces: list[bytes] = []
+        try:
+            while piece := stream.read(_ARCHIVE_READ_BYTES):
+                pieces.append(piece)
+                if len(pieces) * _ARCHIVE_READ_BYTES >= READ_BYTES:
+                    self.position = file.tell() if file.seekable() else 0
+                    yield b"".join(pieces)
+                    pieces = []
+        except (OSError, pa.ArrowException) as failure:
+            self._record_damage(codec, str(failure).lower())
+        yield b"".join(pieces)
+
+    def _record_damage(self, codec: str, failure: str) -> None:
+        if "truncated" in failure:
+            self.damage = f"the {codec} archive is cut short; the lines before the cut were kept"
+        elif "header check" in failure or "unknown frame" in failure:
+            self.damage = f"the {codec} archive is followed by other bytes, which were not read"
+        else:
+            # A flipped bit alters text long before the checksum at the end gives it away.
+            self.trusted = False
+            self.damage = f"the {codec} archive is corrupt, so none of its new lines were kept"
+
+
+def as_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Honours a byte-order mark and replaces bad bytes."""
+    return (text.encode() for text in webencodings.iter_decode(chunks, "utf-8")[0])

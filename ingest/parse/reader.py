@@ -1,0 +1,48 @@
+"""What the readers of JSON, templates and tables have in common."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from gateaudit.ingest.formats.definition import Definition
+from gateaudit.ingest.sql import Connection, Steps
+
+
+class Scan:
+    """A block of records, seen as named text variables."""
+
+    is_json = False
+
+    def __init__(self, texts: pa.Array, names: Sequence[str]) -> None:
+        self.texts = texts
+        self.names = names
+
+    def bind(self, steps: Steps, names: Sequence[str]) -> tuple[str, list[str]]:
+        """SQL over the column `text`: whether the record is readable, and the variables."""
+        raise NotImplementedError
+
+    def listing(self, entry: Callable[[str], str | None]) -> pa.Array:
+        """For each record, `entry` of each of its variables, every one followed by a comma."""
+        entries = "".join(f"{each}," for each in map(entry, self.names) if each)
+        return pa.DictionaryArray.from_arrays(np.zeros(len(self.texts), np.int32), [entries])
+
+    def has_children(self, name: str) -> bool:
+        return False
+
+
+class Reader(Protocol):
+    def scan(self, cursor: Connection, texts: pa.Array, definition: Definition) -> Scan: ...
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read one file. Each reader gets the records that those before it could not read."""
+
+    definition: Definition = field(hash=False)
+    readers: tuple[Reader, ...]
+    whole_line_readers: int
+    """How many of them can tell a whole record from one that is still being written."""
+    notes: tuple[str, ...] = ()

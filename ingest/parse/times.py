@@ -1,0 +1,84 @@
+"""Times and durations as people and gateways write them, as SQL. Results are microseconds."""
+
+from gateaudit.ingest.sql import Steps, case, extract, literal, literals, matches, substitute
+
+# Only forms that cannot be misread. 01/02/2026 takes a `time_format`.
+_DATES = ("%d/%b/%Y:", "%d.%m.%Y ", "%Y/%m/%d ", "%Y.%m.%d ", "%d %b %Y ", "%b %d %Y ", "%d %B %Y ")
+_DATES += ("%B %d %Y ", "%d-%b-%Y ", "%Y-%m-%d ")
+_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p")
+_ZONE = r"(?i)(?:Z|UTC|GMT|[+-]\d\d:?\d\d|:\d\d(?:\.\d+)?[+-]\d\d| \w+/\w+)$"
+_EARLIEST_US, _LATEST_US = 10**14, 8 * 10**15
+AMBIGUOUS_DATE = r"^\d\d?[/-]\d\d?[/-]\d\d"
+_UNITS_US = {"ns": 1e-3, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6, "sec": 1e6}
+
+
+def instant_us(steps: Steps, text: str, time_format: str | None, states_utc: bool) -> str:
+    """A time without a zone is read in the connection's zone, unless the format `states_utc`."""
+    zone = "TIMESTAMP" if states_utc else "TIMESTAMPTZ"
+    if time_format:
+        return steps.let(f"epoch_us(try_strptime({text}, {literal(time_format)})::TIMESTAMPTZ)")
+    common = case(
+        [
+            (
+                f"{text} LIKE '__/___/____:__:__:__ _____'",
+                f"epoch_us(try_strptime({text}, '%d/%b/%Y:%H:%M:%S %z'))",
+            ),
+            (f"{text} LIKE '____-__-_____:__%'", f"epoch_us(try_cast({text} AS {zone}))"),
+            (f"NOT contains({text}, ':')", _epoch_us(text)),
+        ]
+    )
+    found = steps.let(f"coalesce({common}, {_unusual_us(text)})")
+    return steps.let(f"CASE WHEN {found} BETWEEN {_EARLIEST_US} AND {_LATEST_US} THEN {found} END")
+
+
+def _epoch_us(text: str) -> str:
+    """The size of the number tells its unit. A double cannot hold nanoseconds exactly."""
+    number = f"try_cast({text} AS DOUBLE)"
+    return case(
+        [
+            (f"{number} < 1e11", f"try_cast({number} * 1e6 AS BIGINT)"),
+            (f"{number} < 1e14", f"try_cast({number} * 1e3 AS BIGINT)"),
+            (f"{number} < 1e17", f"try_cast({number} AS BIGINT)"),
+        ],
+        f"try_cast({text} AS BIGINT) // 1000",
+    )
+
+
+def _unusual_us(text: str) -> str:
+    tidy = substitute(f"upper(trim({text}, '[] '))", r"^[A-Z]{3}, |,( )|( ) +", r"\1\2")
+    tidy = substitute(tidy, r"(:\d\d)[.,](\d{1,6})\d*", r"\1.\2")
+    tidy = substitute(tidy, r"(\d)T(\d)", r"\1 \2")
+    tidy = substitute(tidy, r" ?(?:Z|UTC|GMT)$", " +0000")
+    tidy = substitute(tidy, r" ?(?:UTC|GMT)?([+-]\d\d):?(\d\d)(?: [A-Z]+)?$", r" \1\2")
+    forms = [date + clock for date in _DATES for clock in _CLOCKS]
+    zoned = f"try_strptime(t, [{literals(form + ' %z' for form in forms)}])"
+    local = f"try_strptime(t, [{literals(forms)}])::TIMESTAMP::TIMESTAMPTZ"
+    parsed = case([(matches("t", r" [+-]\d{4}$"), f"epoch_us({zoned})")], f"epoch_us({local})")
+    return f"CASE WHEN contains({text}, ':') THEN list_transform([{tidy}], lambda t: {parsed})[1] END"
+
+
+def resolution_us(text: str, instant: str) -> str:
+    """An upper bound from one record. The finest in a file is the file's."""
+    return case(
+        [
+            (f"{instant} % 1000 <> 0", "1"),
+            (f"{instant} % 1000000 <> 0 OR contains({text}, '.000')", "1000"),
+            (f"{instant} % 60000000 <> 0 OR {text} NOT LIKE '% __:__'", "1000000"),
+        ],
+        "60000000",
+    )
+
+
+def lacks_zone(text: str) -> str:
+    quick = f"ends_with({text}, 'Z') OR {text} LIKE '% +____' OR NOT contains({text}, ':')"
+    return f"CASE WHEN {quick} THEN false ELSE NOT {matches(text, _ZONE)} END"
+
+
+def duration_us(text: str, unit: str | None) -> str:
+    """A unit written after the number wins. With no unit at all there is no value: no guess."""
+    number = f"try_cast({extract(text, r'^([0-9.]+) ?[a-zµ]+$')} AS DOUBLE)"
+    written = case((f"ends_with({text}, '{name}')", str(us)) for name, us in _UNITS_US.items())
+    value = f"{number} * {written}"
+    if unit:
+        value = f"coalesce(try_cast({text} AS DOUBLE) * {_UNITS_US[unit]}, {value})"
+    return f"try_cast({value} AS BIGINT)"

@@ -1,0 +1,1 @@
+"""The store: immutable Parquet segments, and a manifest that lists them."""

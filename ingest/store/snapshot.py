@@ -1,0 +1,308 @@
+"""Reading a store as it was at one moment, whatever an ingest does meanwhile."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+import pyarrow as pa
+
+from gateaudit.ingest.capture.bodies import EMPTY
+from gateaudit.ingest.capture.callers import NO_CREDENTIAL
+from gateaudit.ingest.capture.plan import Probe
+from gateaudit.ingest.capture.requests import MARK_REASONS
+from gateaudit.ingest.errors import InputError
+from gateaudit.ingest.framing.records import Mark
+from gateaudit.ingest.parse.headers import ALL_LOGGED, LOGGED_IF_SEEN, Side
+from gateaudit.ingest.sql import MEMORY, Connection, case, connect, identifier, literal
+from gateaudit.ingest.store.manifest import Manifest, Segment, Source, read_manifest
+from gateaudit.ingest.store.schema import RECORD_BITS, REJECT_COLUMNS, STORED_COLUMNS
+from gateaudit.ingest.store.segments import is_intact, scan_sql
+
+MAX_REJECTED_SHARE = 0.01
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Below this, copying the rows into memory costs less than planning each query over files.
+_IN_MEMORY_ROWS = 20_000
+
+Row = dict[str, Any]
+
+
+def from_us(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)
+
+
+def to_us(moment: datetime) -> int:
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Arrival times from `since` up to, but not including, `until`."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def condition(self) -> str:
+        bounds = [(">=", self.since), ("<", self.until)]
+        tests = [f"time {sign} make_timestamptz({to_us(at)})" for sign, at in bounds if at]
+        return " AND ".join(tests) or "true"
+
+
+@dataclass(frozen=True)
+class Rejected:
+    reason: str
+    lines: int
+    file: str
+    first_line: int
+
+
+class Snapshot:
+    """The tables `requests`, `rejects` and `sources`. Threads may share one."""
+
+    def __init__(
+        self,
+        folder: str | Path,
+        window: Window | None = None,
+        manifest: Manifest | None = None,
+        writable: Sequence[Path] = (),
+    ) -> None:
+        self.folder = Path(folder).resolve()
+        self.window = window or Window()
+        self.manifest = manifest or read_manifest(Path(folder))
+        self.damaged = self._damaged()
+        if self.damaged and manifest is None:
+            # A prune may have removed a segment between reading the manifest and checking it.
+            self.manifest = read_manifest(Path(folder))
+            self.damaged = self._damaged()
+        self._segments = [each for each in self.manifest.segments if each not in self.damaged]
+        self.spans = self.manifest.spans(self._segments)
+        self.columns = {name for each in self._segments for name in each.columns}
+        """The columns that have a value in at least one request."""
+        spill = Path(tempfile.mkdtemp(prefix="gateaudit-"))
+        files = [self.folder / each.name for each in self._segments]
+        self._connection = connect(spill=spill, memory=MEMORY, paths=[*files, *writable])
+        self._finalizer = weakref.finalize(self, _release, self._connection, spill)
+        self._create_tables()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.folder, self.window, self.manifest)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _damaged(self) -> list[Segment]:
+        return [each for each in self.manifest.segments if not is_intact(self.folder, each)]
+
+    def cursor(self) -> Connection:
+        return self._connection.cursor()
+
+    def execute(self, sql: str) -> None:
+        with self.cursor() as cursor:
+            cursor.execute(sql)
+
+    def table(self, sql: str) -> pa.Table:
+        with self.cursor() as cursor:
+            return cursor.sql(sql).to_arrow_table()
+
+    def rows(self, sql: str) -> list[Row]:
+        with self.cursor() as cursor:
+            result = cursor.execute(sql)
+            names = [each[0] for each in result.description]
+            return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def batches(self, sql: str, rows: int = 1 << 18) -> Iterator[pa.RecordBatch]:
+        with self.cursor() as cursor:
+            yield from cursor.sql(sql).to_arrow_reader(rows)
+
+    def store_table(self, name: str, table: pa.Table, *, append: bool = False) -> None:
+        """Keeps a table in this snapshot's memory, for queries to join."""
+        with self.cursor() as cursor:
+            cursor.register("incoming", table)
+            verb = f"INSERT INTO {name}" if append else f"CREATE OR REPLACE TABLE {name} AS"
+            cursor.execute(f"{verb} FROM incoming")
+
+    def query(self, sql: str) -> pa.RecordBatchReader:
+        """Runs a user's SQL. DuckDB's sandbox still lets COPY overwrite a segment: only SELECT."""
+        try:
+            statements = duckdb.extract_statements(sql)
+            if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
+                raise InputError("the store is read-only: give exactly one SELECT")
+            return self.cursor().sql(sql).to_arrow_reader(1 << 13)
+        except duckdb.Error as error:
+            raise InputError(f"the query failed: {str(error).splitlines()[0]}") from None
+
+    def probe(self, probe: Probe) -> str:
+        """SQL for the probe's value. NULL where it found nothing, or was not captured."""
+        kind = "BOOLEAN" if probe.keep in ("test", "echo") else "VARCHAR"
+        return identifier(probe.column) if probe.column in self.columns else f"NULL::{kind}"
+
+    def captured(self, probe: Probe) -> str:
+        """SQL: whether the request was ingested with this probe."""
+        having = {key for key, columns in self.manifest.captures.items() if probe.column in columns}
+        sources = [each for each in self.manifest.sources.values() if each.number in self.spans]
+        numbers = [str(each.number) for each in sources if each.settings in having]
+        if len(numbers) == len(sources):
+            return "true"
+        return f"source IN ({', '.join(numbers)})" if numbers else "false"
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(self.manifest.sources.values())
+
+    @cached_property
+    def extent(self) -> tuple[int, int | None, int | None]:
+        """Requests in the window, and their first and last arrival."""
+        if self.window != Window() or not self.spans:
+            found = self.rows("SELECT count(*) n, min(time_us) a, max(time_us) z FROM traffic")[0]
+            return found["n"], found["a"], found["z"]
+        rows, first, last = zip(*self.spans.values(), strict=True)
+        return sum(rows), min(first), max(last)
+
+    @property
+    def requests(self) -> int:
+        return self.extent[0]
+
+    @cached_property
+    def rejected(self) -> list[Rejected]:
+        if not any(each.kind == "rejects" for each in self._segments):
+            return []
+        found = self.rows(
+            "SELECT reason, count(*) AS lines, unnest(min({'file': file, 'first_line': line})) "
+            "FROM rejects GROUP BY reason ORDER BY lines DESC, reason"
+        )
+        return [Rejected(**each) for each in found]
+
+    @property
+    def rejected_lines(self) -> int:
+        return sum(each.lines for each in self.rejected)
+
+    @cached_property
+    def damage(self) -> list[str]:
+        found = [f"{each.file}: {each.damage}" for each in self.sources if each.damage]
+        for segment in self.damaged:
+            files = ", ".join(self.manifest.sources[each].file for each in list(segment.parts)[:3])
+            found.append(
+                f"segment {segment.name} is damaged, so its {segment.rows:,} rows were left out: "
+                f"delete it and ingest {files} again"
+            )
+        return found
+
+    @cached_property
+    def problems(self) -> list[str]:
+        """Why this data cannot prove anything clean."""
+        found = list(self.damage)
+        lost = [each for each in self.rejected if each.reason != MARK_REASONS[Mark.CHATTER]]
+        lines = sum(each.lines for each in lost)
+        total = lines + sum(rows for rows, _, _ in self.spans.values())
+        if lines > MAX_REJECTED_SHARE * total:
+            found.append(
+                f"{lines:,} of {total:,} lines were rejected ({lines / total:.1%}); "
+                f"{lost[0].file}:{lost[0].first_line} {lost[0].reason}"
+            )
+        if not self.requests:
+            narrowed = " between --since and --until" if self.spans else ""
+            found.append(f"there are no requests{narrowed}")
+        return found
+
+    def _create_tables(self) -> None:
+        # Equal times are ordered by when each file starts, never by the order of the arguments.
+        ranked = sorted(self.sources, key=lambda s: (self.spans.get(s.number, (0, 0))[1], s.file))
+        facts = pa.schema(
+            {
+                "source": pa.int32(),
+                "file": pa.string(),
+                "format": pa.string(),
+                "first_id": pa.int64(),
+                "resolution_us": pa.int64(),
+                "has_credentials": pa.bool_(),
+                "has_bodies": pa.bool_(),
+                "request_headers": pa.string(),
+                "response_headers": pa.string(),
+            }
+        )
+        rows = [
+            {
+                **dict(each.traits),
+                "source": each.number,
+                "file": each.file,
+                "format": each.format,
+                "first_id": rank << RECORD_BITS,
+                "request_headers": f",{','.join(sorted(each.traits.request_headers))},",
+                "response_headers": f",{','.join(sorted(each.traits.response_headers))},",
+            }
+            for rank, each in enumerate(ranked)
+        ]
+        self.store_table("sources", pa.Table.from_pylist(rows, facts))
+        scans = {
+            kind: scan_sql(self.folder, [s for s in self._segments if s.kind == kind], columns)
+            for kind, columns in (("requests", STORED_COLUMNS), ("rejects", REJECT_COLUMNS))
+        }
+        small = sum(rows for rows, _, _ in self.spans.values()) < _IN_MEMORY_ROWS
+        self.execute(
+            f"CREATE {'TABLE' if small else 'VIEW'} traffic AS {self._traffic(scans['requests'], rows)};"
+            "CREATE VIEW requests AS SELECT * EXCLUDE (source, record, time_us) FROM traffic;"
+            f"CREATE VIEW rejects AS SELECT file, line, reason FROM {scans['rejects']} "
+            "JOIN sources USING (source)"
+        )
+
+    def _traffic(self, scan: str, sources: list[Row]) -> str:
+        """`requests` with the columns that only the library needs."""
+        varying = set()
+
+        def fact(name: str) -> str:
+            """A constant where all sources agree, which spares most queries the join."""
+            values = {each[name] for each in sources if each["source"] in self.spans}
+            if len(values) != 1:
+                varying.add(name)
+                return f"sources.{name}"
+            value = values.pop()
+            return literal(value) if isinstance(value, str) else str(value)
+
+        def decided(column: str, undecided: str, answer: str) -> str:
+            if column not in self.columns:
+                return f"{column} AS {column}"
+            return f"{case([(f'{column} = {literal(undecided)}', answer)], column)} AS {column}"
+
+        replaced = [
+            decided("caller_kind", NO_CREDENTIAL, f"if({fact('has_credentials')}, 'guest', 'unknown')"),
+            decided("response_body_state", EMPTY, f"if({fact('has_bodies')}, 'whole', NULL)"),
+            decided("request_headers_logged", LOGGED_IF_SEEN, fact("request_headers")),
+            decided("response_headers_logged", LOGGED_IF_SEEN, fact("response_headers")),
+        ]
+        added = (
+            f"{fact('file')} AS file, {fact('resolution_us')}::BIGINT AS resolution_us, "
+            f"{fact('first_id')}::BIGINT + record AS id, epoch_us(time) AS time_us"
+        )
+        return (
+            f"SELECT stored.* REPLACE ({', '.join(replaced)}), {added} FROM {scan} AS stored "
+            f"{'JOIN sources USING (source)' if varying else ''} WHERE {self.window.condition()}"
+        )
+
+
+def _release(connection: Connection, spill: Path) -> None:
+    connection.close()
+    shutil.rmtree(spill, ignore_errors=True)
+
+
+def header_logged(side: Side, name: str) -> str:
+    """SQL: whether the log would show this header if it was sent. Never NULL."""
+    logged = f"{side}_headers_logged"
+    listed = f"contains({logged}, {literal(f',{name.lower()},')})"
+    return f"coalesce({logged} = {literal(ALL_LOGGED)} OR {listed}, false)"
+
+
+def header_sent(side: Side, name: str) -> str:
+    """SQL: whether the log shows this header. Never NULL."""
+    return f"coalesce(contains({side}_header_names, {literal(f',{name.lower()},')}), false)"
