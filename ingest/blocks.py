@@ -106,7 +106,9 @@ def _traits(table: pa.Table) -> dict[int, Traits]:
     starts = np.flatnonzero(np.diff(sources, prepend=-1))
 
     def column(name: str) -> pa.Array:
-        return table[name].chunk(0) if name in table.column_names else pa.nulls(len(table), pa.bool_())
+        return (
+            table[name].chunk(0) if name in table.column_names else pa.nulls(len(table), pa.bool_())
+        )
 
     def anywhere(values: pa.Array) -> list[bool]:
         return list(np.logical_or.reduceat(flags(values), starts).tolist())

@@ -25,7 +25,17 @@ from gateaudit.ingest.sql import Connection
 
 _SAMPLE_OBJECTS = 25
 _TITLE_LINES = 20
-_ENVELOPES = ("logEvents", "events", "requests", "logs", "data", "items", "results", "rows", "value")
+_ENVELOPES = (
+    "logEvents",
+    "events",
+    "requests",
+    "logs",
+    "data",
+    "items",
+    "results",
+    "rows",
+    "value",
+)
 _TOKEN = re.compile(
     r"(?i:bearer|basic|token) \S+|eyJ[\w.-]+|(?=[\w+/=-]{8,}$)"
     r"(?!\w+/\D*$|[A-Za-z-]+/\d\d?$)(?:.*_.*|.*(?=[A-Za-z]*\d)[A-Za-z0-9]{8}.*|(?:key|tok|[sp]k)\w*-.*)"
@@ -68,7 +78,7 @@ class Detector:
         first = lines[:_SAMPLE_OBJECTS].to_pylist()
 
         def mostly(pattern: str) -> bool:
-            return 2 * sum(bool(re.match(pattern, each[:1 << 15])) for each in first) > len(first)
+            return 2 * sum(bool(re.match(pattern, each[: 1 << 15])) for each in first) > len(first)
 
         if mostly(wrappers.DOCKER) or mostly(r'\{"log": ?"'):
             yield "Docker", partial(wrappers.read_docker, connection=self.connection)
@@ -147,7 +157,9 @@ class Detector:
                 return None
             scores = [(n + count(each, False), len(each.names)) for _, each, n in fitting]
             self._last_template = fitting[scores.index(max(scores))][:2]
-            has_more = 2 * count(self._last_template[1], False) < count(self._last_template[1], True)
+            has_more = 2 * count(self._last_template[1], False) < count(
+                self._last_template[1], True
+            )
         else:
             has_more = False
         definition, template = self._last_template
@@ -173,7 +185,9 @@ class Detector:
         return None
 
 
-def _table_framing(header: str, line: int, delimiter: str, chunks: Iterable[bytes]) -> Iterator[Records]:
+def _table_framing(
+    header: str, line: int, delimiter: str, chunks: Iterable[bytes]
+) -> Iterator[Records]:
     return table_rows(read_lines(chunks), header, line, delimiter)
 
 
@@ -195,7 +209,10 @@ def sample(batches: Iterator[Records]) -> pa.Array:
 
 def parse_json(text: str) -> Any:
     """Lenient, like the repairing reader: only the keys matter here."""
-    for attempt in (text, re.sub(r'(":\s*)(?:-|00+)?(\s*[,}])', r"\1null\2", text.replace("\\x", "x"))):
+    for attempt in (
+        text,
+        re.sub(r'(":\s*)(?:-|00+)?(\s*[,}])', r"\1null\2", text.replace("\\x", "x")),
+    ):
         try:
             return json.loads(attempt, strict=False, parse_int=str)
         except (ValueError, RecursionError):
@@ -211,7 +228,9 @@ def keys_of(record: dict[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def fields_found(definition: Definition, keys: set[str]) -> set[FieldName]:
-    keys = keys | {spelling(name) for key, name in definition.renames.items() if spelling(key) in keys}
+    keys = keys | {
+        spelling(name) for key, name in definition.renames.items() if spelling(key) in keys
+    }
     return {
         field
         for field, sources in definition.fields.items()

@@ -27,6 +27,8 @@ class LogFile:
     named: bool
     """The user named it, as opposed to a folder or pattern that holds it."""
 
+    shown_as: str | None = None
+
     @property
     def path(self) -> Path:
         return Path(self.name).absolute()
@@ -34,7 +36,7 @@ class LogFile:
     @property
     def label(self) -> str:
         """The name as valid text, whatever bytes the file system holds."""
-        return os.fsencode(self.name).decode(errors="replace")
+        return os.fsencode(self.shown_as or self.name).decode(errors="replace")
 
     def stamp(self) -> tuple[int, int, int] | None:
         """Inode, size and time of change. None for a pipe, which cannot be read twice."""
@@ -44,11 +46,17 @@ class LogFile:
         return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def find_logs(arguments: Iterable[str | Path], *, skip: Path | None = None) -> list[LogFile]:
+Log = str | Path | LogFile
+
+
+def find_logs(arguments: Iterable[Log], *, skip: Path | None = None) -> list[LogFile]:
     """Sorted by name, so that the order of the arguments changes nothing."""
     found: dict[str, LogFile] = {}
-    for argument in map(str, arguments):
-        path = Path(argument)
+    for given in arguments:
+        if isinstance(given, LogFile):
+            found[given.name] = given
+            continue
+        argument, path = str(given), Path(given)
         if argument == STDIN or (path.exists() and not path.is_dir()):
             found[argument] = LogFile(argument, named=True)
             continue

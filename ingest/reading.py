@@ -18,7 +18,7 @@ from gateaudit.ingest.framing.records import MAX_RECORD_BYTES, Mark, Records
 from gateaudit.ingest.framing.tables import PARQUET_MAGIC, read_parquet
 from gateaudit.ingest.inputs import STDIN, ByteStream, LogFile
 from gateaudit.ingest.sql import connect
-from gateaudit.ingest.store.manifest import Source
+from gateaudit.ingest.store.manifest import Source, Span
 from gateaudit.ingest.store.segments import SegmentWriter
 
 # Past this many chunks, a plain file's first and last known chunk vouch for those between them.
@@ -39,6 +39,7 @@ class Job:
     options: ReadOptions
     writer: SegmentWriter
     hash_key: str
+    span: Span
     threads: int | None = None
 
 
@@ -105,6 +106,8 @@ class _LogReader:
             path=log.label if log.name == STDIN else LogFile(str(log.path), log.named).label,
             stamp=log.stamp(),
             settings=self._settings,
+            timezone=self._job.options.timezone,
+            span=self._job.span,
         )
         stream = ByteStream(log)
         with closing(stream.chunks()) as raw:
@@ -114,6 +117,7 @@ class _LogReader:
                 self._not_a_log(log, source, head, stream)
                 return
             source.format, source.notes = detected.label, list(detected.layout.notes)
+            source.logs_query = detected.layout.definition.logs_query
             chunks = fingerprint.chunked(detected.framing(itertools.chain([head], raw)))
             first, chunks = fingerprint.peek(chunks)
             if first is None:
@@ -135,7 +139,9 @@ class _LogReader:
         if log.name == STDIN:
             raise InputError("Parquet cannot be read from standard input: give the file's name")
         connection = self._detector.connection
-        layout = self._detector.layout_of(sample(itertools.islice(read_parquet(log.path, connection), 1)))
+        layout = self._detector.layout_of(
+            sample(itertools.islice(read_parquet(log.path, connection), 1))
+        )
         return layout and Detected(layout, lambda _: read_parquet(log.path, connection), "Parquet")
 
     def _not_a_log(self, log: LogFile, source: Source, head: bytes, stream: ByteStream) -> None:
@@ -149,7 +155,9 @@ class _LogReader:
             self.outcome.notes.append(f"{log.label}: skipped, as it is an error log")
             return
         elif self._job.writer.durable and unknown.is_first_line_unfinished(head):
-            self.outcome.notes.append(f"{log.label}: its unfinished only line waits for the next run")
+            self.outcome.notes.append(
+                f"{log.label}: its unfinished only line waits for the next run"
+            )
             return
         elif log.named:
             raise InputError(f"{log.label}: {unknown.why_unknown(head, formats)}")
@@ -166,7 +174,7 @@ class _LogReader:
         chunks: Iterator[Records],
     ) -> None:
         known = self._job.known.get(read.source.head, [])
-        usable = [each for each in known if each.settings == self._settings]
+        usable = [each for each in known if each.serves(self._settings, self._job.span)]
         stale = fingerprint.Overlap([each for each in known if each not in usable], [])
         overlap = fingerprint.Overlap(usable, [])
         if detected.framing is read_lines and not stream.compressed and not stale.candidates:
@@ -194,6 +202,9 @@ class _LogReader:
             read.first_record = record
         if stale.extended and not read.first_record:
             read.replaces = stale.extended.number
+            # Narrowing an ingest must not drop what an earlier one stored.
+            (since, until), (earlier, later) = read.source.span, stale.extended.span
+            read.source.span = min(since, earlier), max(until, later)
 
 
 def _first_bytes(raw: Iterator[bytes]) -> bytes:

@@ -3,18 +3,19 @@
 import zoneinfo
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gateaudit.ingest.blocks import Written
 from gateaudit.ingest.capture.plan import ReadOptions
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.formats.custom import candidate_formats
-from gateaudit.ingest.inputs import LogFile, find_logs
+from gateaudit.ingest.inputs import Log, LogFile, find_logs
 from gateaudit.ingest.reading import Job, Outcome, Progress, Read, read_logs, settings_digest
 from gateaudit.ingest.store.absorb import absorb
 from gateaudit.ingest.store.manifest import Manifest, Source
 from gateaudit.ingest.store.segments import is_intact
+from gateaudit.ingest.store.snapshot import Window
 from gateaudit.ingest.store.transaction import Transaction, transaction
 from gateaudit.ingest.workers import Workers
 
@@ -33,28 +34,38 @@ class Ingested:
     sources: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
+    def then(self, later: "Ingested") -> "Ingested":
+        """Two runs over the same logs as one."""
+        return replace(
+            later, added=self.added + later.added, repeated=self.repeated + later.repeated
+        )
+
 
 def ingest(
-    logs: Iterable[str | Path],
+    logs: Iterable[Log],
     store: str | Path,
     options: ReadOptions | None = None,
     *,
+    window: Window | None = None,
     temporary: bool = False,
     progress: Progress | None = None,
     workers: Workers | None = None,
 ) -> Ingested:
     """Safe to repeat, to interrupt and to run twice at once."""
     options = options or ReadOptions()
-    _check_timezone(options.timezone)
+    zone_named(options.timezone)
     formats = candidate_formats(options.log_format)
     queue = find_logs(logs, skip=Path(store).resolve())
     result = Ingested(files=len(queue))
     with transaction(Path(store), create=True, durable=not temporary) as open_store:
         manifest = open_store.manifest
-        settings = settings_digest(options, formats)
+        settings, span = settings_digest(options, formats), (window or Window()).span
         before = sum(rows for rows, _, _ in manifest.spans().values())
         broken = _sources_with_damaged_segments(open_store)
-        queue = _changed(queue, manifest, settings, broken, result)
+        current = [
+            s for n, s in manifest.sources.items() if s.serves(settings, span) and n not in broken
+        ]
+        queue = _changed(queue, current, result)
         clashed: list[LogFile] = []
         while queue:
             batch, queue = _next_round(queue)
@@ -63,7 +74,16 @@ def ingest(
             manifest.captures[settings] = sorted(each.column for each in options.capture.probes)
             known = _by_head(manifest, broken)
             jobs = [
-                Job(share, known, formats, options, open_store.writer, manifest.hash_key, workers and 1)
+                Job(
+                    share,
+                    known,
+                    formats,
+                    options,
+                    open_store.writer,
+                    manifest.hash_key,
+                    span,
+                    1 if workers else None,
+                )
                 for share in (workers.shares(numbered) if workers and not clashed else [numbered])
             ]
             outcomes = workers.map(read_logs, jobs) if workers else [read_logs(jobs[0], progress)]
@@ -76,9 +96,9 @@ def ingest(
     return result
 
 
-def _check_timezone(name: str | None) -> None:
+def zone_named(name: str | None) -> zoneinfo.ZoneInfo:
     try:
-        zoneinfo.ZoneInfo(name or "UTC")
+        return zoneinfo.ZoneInfo(name or "UTC")
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f"unknown time zone '{name}': use a name such as Europe/Moscow") from None
 
@@ -92,15 +112,9 @@ def _sources_with_damaged_segments(store: Transaction) -> set[int]:
     }
 
 
-def _changed(
-    logs: Sequence[LogFile], manifest: Manifest, settings: str, broken: set[int], result: Ingested
-) -> list[LogFile]:
+def _changed(logs: Sequence[LogFile], sources: Sequence[Source], result: Ingested) -> list[LogFile]:
     """Leaves out files that nothing has touched since they were read."""
-    current = {
-        (each.path, each.stamp): each
-        for each in manifest.sources.values()
-        if each.stamp and each.head and each.settings == settings and each.number not in broken
-    }
+    current = {(each.path, each.stamp): each for each in sources if each.stamp and each.head}
     changed = []
     for log in logs:
         if source := current.get((str(log.path), log.stamp() or (0, 0, 0))):
@@ -162,6 +176,8 @@ def _forget_failures(manifest: Manifest, reads: Sequence[Read]) -> None:
 
 
 def _refuse_if_nothing_was_readable(manifest: Manifest, result: Ingested) -> None:
-    sources = [manifest.sources[each] for each in sorted(result.sources) if each in manifest.sources]
+    sources = [
+        manifest.sources[each] for each in sorted(result.sources) if each in manifest.sources
+    ]
     if sources and not any(each.format or "archive" in (each.damage or "") for each in sources):
         raise InputError(f"{sources[0].file}: {sources[0].damage}")

@@ -34,7 +34,9 @@ def cluster(address: str) -> Iterator[Workers]:
     try:
         import distributed
     except ImportError:
-        raise InputError('--cluster needs Dask: install gateaudit with the extra "cluster"') from None
+        raise InputError(
+            '--cluster needs Dask: install gateaudit with the extra "cluster"'
+        ) from None
     with ExitStack() as stack:
         target: Any = address
         if address == "local":

@@ -1,5 +1,7 @@
 """What is kept of a body: whether it is whole, its structure, and where patterns match."""
 
+import hashlib
+import re
 from dataclasses import dataclass
 
 from gateaudit.ingest.capture.masking import Masker, keyed_hash
@@ -13,6 +15,7 @@ MAX_SHAPE_BYTES = 1 << 16
 _HEADER_BYTES = 8192
 _HIDES_KEYS = r"""\\(?:"|u0022|u005[cC])|'\s*:|&quot;|%22"""
 _KEY = r'"((?:[^"\\]|\\.)*)":'
+_SEPARATORS = r"[\s_.,:-]"
 # Keys that may be data: ids, addresses or tokens.
 _DATA_LIKE = (
     r'(?:\d[^"\d]*){3}|[^"]@|[^"]{49}|[/=+*]|[A-Z]{16}|[A-Za-z]{32}'
@@ -38,8 +41,11 @@ class Body:
         ]
 
     def canonical(self) -> str:
-        """Spacing and key order do not make two JSON bodies differ."""
-        return case([(self.is_json, f"json_normalize({self.text})::VARCHAR")], self.text)
+        """Spacing, key order and the random boundary of a form do not make two bodies differ."""
+        boundary = extract(self.text, r"^(--\S+)")
+        form = f"coalesce(replace({self.text}, {boundary}, '--'), {self.text})"
+        normal = f"json_normalize({self.text})::VARCHAR"
+        return case([(self.is_json, normal), (f"{self.text} ^@ '--'", form)], self.text)
 
 
 def read_body(steps: Steps, raw: str, size: str, wire_size: str, if_empty: str) -> Body:
@@ -67,10 +73,14 @@ def read_body(steps: Steps, raw: str, size: str, wire_size: str, if_empty: str) 
     return Body(text, is_json, steps.let(state), has_bom)
 
 
-def is_utf8(body: Body) -> str:
-    """A bad byte was replaced when the log was read. At the end it may be a cut character."""
+def is_utf8(body: Body, size: str) -> str:
+    """A bad byte was replaced when the log was read, which made the text longer than its size.
+
+    At the very end it may be a character that the log cut in half.
+    """
     bad = f"contains(rtrim({body.text}, chr(65533)), chr(65533))"
-    return case([(f"contains({body.text}, chr(65533))", f"NOT {bad}")], "true")
+    fine = f"NOT {bad} OR coalesce({size} = strlen({body.text}), false)"
+    return case([(f"contains({body.text}, chr(65533))", fine)], "true")
 
 
 def unescaped(steps: Steps, text: str) -> str:
@@ -121,21 +131,26 @@ def structure(steps: Steps, body: Body, searchable: str) -> dict[str, str]:
     }
 
 
-def key_entry(name: str, hash_key: str) -> str:
-    """How a key is listed: without case and separators, and hashed if it may be data."""
-    bare = substitute(f"lower({name})", r"[\s_.,:-]", "")
-    return case([(matches(name, _DATA_LIKE), hashed_key(name, hash_key))], bare)
+def plain_key(name: str) -> str:
+    """How `response_keys` lists a key: without case and separators."""
+    return re.sub(_SEPARATORS, "", name.lower())
 
 
 def hashed_key(name: str, hash_key: str) -> str:
-    return "'#' || " + keyed_hash(hash_key, substitute(f"lower({name})", r"[\s_.,:-]", ""))
+    """How it lists a key that may be data, so that a policy can still forbid it."""
+    return "#" + hashlib.sha256((hash_key + plain_key(name)).encode()).hexdigest()[:16]
+
+
+def _key_entry(name: str, hash_key: str) -> str:
+    plain = substitute(f"lower({name})", _SEPARATORS, "")
+    return case([(matches(name, _DATA_LIKE), f"'#' || {keyed_hash(hash_key, plain)}")], plain)
 
 
 def kept_structure(steps: Steps, masker: Masker, hash_key: str) -> dict[str, str]:
     shape = steps.let(masker.mask_known(steps, "shape"))
     loose = steps.let(masker.mask_known(steps, "loose_keys"))
     names = f"regexp_extract_all(concat({shape}, ' ', {loose}), {literal(_KEY)}, 1)"
-    entries = f"list_transform({names}, lambda name: {key_entry('name', hash_key)})"
+    entries = f"list_transform({names}, lambda name: {_key_entry('name', hash_key)})"
     any_text = r'(?:[^"\\]|\\.)*'
     shape = steps.let(substitute(shape, rf'"{any_text}(?:\\.|{_DATA_LIKE}){any_text}":', '"{id}":'))
     too_deep = matches(shape, r'(?:\{"[^"]*":|\[){100}')

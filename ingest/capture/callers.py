@@ -30,7 +30,7 @@ IDENTITY_INPUTS = (
 NO_CREDENTIAL = "absent"
 """A guest if the file shows credentials anywhere, and otherwise unknown. The view decides."""
 
-_REDACTED = (
+REDACTED = (
     r"(?i)redacted|\*\*\*|^\*+$|•|…|\.\.\.$|"
     r"^(?:\w+ )?(?:x{3,}|[\[<(]?(?:filtered|masked|hidden|removed|scrubbed|omitted|censored)[\]>)]?)$"
 )
@@ -43,10 +43,10 @@ def identity(steps: Steps, masker: Masker, basic_user_is_name: bool) -> dict[str
         for column in (f'"{each}"' for each in IDENTITY_INPUTS[:6])
     )
     given = (name, token, authorization, api_key, user, query_key)
-    redacted = steps.let(f"coalesce({any_of(matches(each, _REDACTED) for each in given)}, false)")
+    redacted = steps.let(f"coalesce({any_of(matches(each, REDACTED) for each in given)}, false)")
     scheme = steps.let(f"lower({extract(f'coalesce({authorization}, {token})', '^([^ ]+) ')})")
     name, token, authorization, api_key, user, query_key = (
-        steps.let(case([(f"NOT {matches(each, _REDACTED)}", each)])) for each in given
+        steps.let(case([(f"NOT {matches(each, REDACTED)}", each)])) for each in given
     )
     header = steps.let(f"coalesce({token}, {authorization})")
     is_basic = f"{header} ILIKE 'basic %'"
@@ -117,7 +117,9 @@ def client_ip(steps: Steps, trusted_proxies: int) -> dict[str, str]:
     hop = f"lower(trim({hops}[greatest(len({hops}) - {trusted_proxies} + {own}, 1)]))"
     bare = substitute(hop, r"^\[([^\]]*)\](?::\d+)?$|^([\d.]+):\d+$", r"\1\2")
     bare = substitute(bare, r"^::ffff:(\d+\.)", r"\1")
-    address_or_host = r"^([\d.]{7,15}|[\da-f]*:[\da-f:.]{1,43}|localhost|[a-z\d-]+(?:\.[a-z\d-]+)+)$"
+    address_or_host = (
+        r"^([\d.]{7,15}|[\da-f]*:[\da-f:.]{1,43}|localhost|[a-z\d-]+(?:\.[a-z\d-]+)+)$"
+    )
     return {"client_ip": extract(bare, address_or_host)}
 
 

@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 
 from gateaudit.ingest.capture import bodies
-from gateaudit.ingest.capture.callers import API_KEY_HEADERS, bare_credential
+from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED, bare_credential
 from gateaudit.ingest.capture.masking import MASK, Masker, holds, keyed_hash, scrubbed
 from gateaudit.ingest.capture.plan import Probe, ReadOptions
 from gateaudit.ingest.distinct import Columns, columns_of
@@ -116,9 +116,13 @@ class FieldCompiler:
             "address": first_of(
                 with_port and substitute(with_port, r":\d+$", ""), self._field("client_ip")
             ),
-            "forwarded": request.value("x-forwarded-for") if self._options.trusted_proxies else None,
+            "forwarded": request.value("x-forwarded-for")
+            if self._options.trusted_proxies
+            else None,
             "own_credential": case((in_url[name], bare[name]) for name in bare) if bare else None,
-            "own_is_user": case([(in_url["basic_user"], "'yes'")]) if "basic_user" in bare else None,
+            "own_is_user": case([(in_url["basic_user"], "'yes'")])
+            if "basic_user" in bare
+            else None,
         }
 
     def _times(self) -> Sql:
@@ -136,7 +140,9 @@ class FieldCompiler:
             "duration": None,
         }
         stated = [
-            times.duration_us(text, unit) for name, unit in units.items() if (text := self._field(name))
+            times.duration_us(text, unit)
+            for name, unit in units.items()
+            if (text := self._field(name))
         ]
         duration = self._let(first_of(*stated, start and end and f"{end} - {start}"))
         # A value of a month or more is a mislabelled timestamp, and -1 means unknown.
@@ -186,25 +192,37 @@ class FieldCompiler:
         request, response = self._headers.values()
         status = self._field("status")
         status = self._let(
-            status and f"coalesce(try_cast({status} AS SMALLINT), try_cast({status}[:4] AS SMALLINT))"
+            status
+            and f"coalesce(try_cast({status} AS SMALLINT), try_cast({status}[:4] AS SMALLINT))"
         )
         request_id = self._let(
             first_of(
-                self._field("request_id"), response.value("x-request-id"), request.value("x-request-id")
+                self._field("request_id"),
+                response.value("x-request-id"),
+                request.value("x-request-id"),
             )
         )
         request_bytes, request_wire, response_bytes, response_wire = (
             self._size(self._field(name))
-            for name in ("request_bytes", "request_wire_bytes", "response_bytes", "response_wire_bytes")
+            for name in (
+                "request_bytes",
+                "request_wire_bytes",
+                "response_bytes",
+                "response_wire_bytes",
+            )
         )
         return {
             "request": self._field("request"),
             "method": self._field("method"),
             "target": self._field("path"),
             "query": self._field("query"),
-            "host": self._scrubbed(first_of(self._field("host"), request.value("host", ":authority"))),
+            "host": self._scrubbed(
+                first_of(self._field("host"), request.value("host", ":authority"))
+            ),
             "status": self._let(status and case([(f"{status} BETWEEN 100 AND 999", status)])),
-            "request_id": self._scrubbed(request_id and case([(f"NOT {request_id} ^@ '{{'", request_id)])),
+            "request_id": self._scrubbed(
+                request_id and case([(f"NOT {request_id} ^@ '{{'", request_id)])
+            ),
             "request_bytes": first_of(request_bytes, request_wire),
             "request_body_bytes": self._let(
                 first_of(request_bytes, self._size(request.value("content-length")))
@@ -241,11 +259,19 @@ class FieldCompiler:
             # nginx logs no body for a request that it answered without reading it.
             if_empty = "'whole'" if self._definition.logs_empty_bodies else "NULL"
             size, wire = columns["request_body_bytes"] or null, columns["request_bytes"] or null
-            body = self._bodies["request"] = bodies.read_body(self._steps, raw, size, wire, if_empty)
+            body = self._bodies["request"] = bodies.read_body(
+                self._steps, raw, size, wire, if_empty
+            )
             content = keyed_hash(self._key, body.canonical())
             found |= {
                 "request_body_state": f"nullif({body.state}, {literal(bodies.EMPTY)})",
-                "request_body_hash": case([(f"{body.state} = 'whole' AND {body.text} <> ''", content)]),
+                "request_body_bytes": first_of(
+                    columns["request_body_bytes"],
+                    case([(f"{body.state} = 'whole'", f"strlen({raw})")]),
+                ),
+                "request_body_hash": case(
+                    [(f"{body.state} = 'whole' AND {body.text} <> ''", content)]
+                ),
             }
         if raw := self._field("response_body", keep_empty=True):
             response = self._headers["response"]
@@ -259,7 +285,7 @@ class FieldCompiler:
                 "response_body_state": body.state,
                 "shows_body": f"{body.text} <> ''",
                 "response_has_bom": body.has_bom,
-                "response_is_utf8": bodies.is_utf8(body),
+                "response_is_utf8": bodies.is_utf8(body, size),
                 **{name: self._scrubbed(sql) for name, sql in parts.items()},
             }
         return found
@@ -282,7 +308,9 @@ class FieldCompiler:
             until = case([(f"{http_date_us(header)} IS NOT NULL", until)])
             header_delay = f"coalesce(try_cast({header} AS DOUBLE), {until})"
         delay_s = self._let(first_of(header_delay, body_delay))
-        correlation = first_of(in_body, response.value("x-correlation-id"), request.value("x-correlation-id"))
+        correlation = first_of(
+            in_body, response.value("x-correlation-id"), request.value("x-correlation-id")
+        )
         return {
             "request_content_type": self._media_type(request),
             "response_content_type": self._media_type(response),
@@ -326,14 +354,23 @@ class FieldCompiler:
         elif body := self._bodies.get(side):
             whole = body.canonical() if probe.keep == "hash" else body.text
             values = [*body.field(*probe.names)] or [whole]
-        first = self._let(first_of(*values))
+            if side == "response" and probe.keep == "hash":
+                # Only changes create resources, so reads are spared a parse and a hash.
+                method = first_of(self._field("method"), self._field("request"), "''")
+                values = [f"CASE WHEN NOT {method} ^@ 'GET' THEN {each} END" for each in values]
+        first = self._let(first_of(*map(self._let, values)))
         if first is None:
             return None
         if probe.keep == "test":
-            return matches(first, probe.pattern)
+            verdict = matches(first, probe.pattern)
+            # A value that the log withholds neither passes nor fails.
+            withheld = [(verdict, "true"), (f"NOT {matches(first, REDACTED)}", "false")]
+            return case(withheld) if kind == "header" else verdict
         if probe.keep == "hash":
             parts = ", ".join(f"coalesce({self._let(each)}, '')" for each in values if each)
-            return case([(f"{first} IS NOT NULL", keyed_hash(self._key, f"concat_ws(chr(31), {parts})"))])
+            return case(
+                [(f"{first} IS NOT NULL", keyed_hash(self._key, f"concat_ws(chr(31), {parts})"))]
+            )
         if probe.keep == "echo":
             answer = self._headers["response"].value(*probe.names)
             return answer and f"{first} = {answer}"

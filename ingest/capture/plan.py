@@ -4,7 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
-Part = Literal["request_header", "response_header", "request_body", "response_body", "response", "url"]
+Part = Literal[
+    "request_header", "response_header", "request_body", "response_body", "response", "url"
+]
 
 
 @dataclass(frozen=True, order=True)

@@ -47,7 +47,9 @@ class Capturer:
         """`block` has the columns of records, and `source` and `record` to number them."""
         try:
             with self._connection.cursor() as cursor:
-                return self._capture(cursor, dict(zip(block.schema.names, block.columns, strict=True)), layout)
+                return self._capture(
+                    cursor, dict(zip(block.schema.names, block.columns, strict=True)), layout
+                )
         except (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException) as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"the format {layout.definition.name} is wrong: {reason}") from None
@@ -68,7 +70,9 @@ class Capturer:
             if not len(left["text"]):
                 break
             scan = reader.scan(cursor, left["text"], layout.definition)
-            compiler = FieldCompiler(scan, layout.definition, self._options, self._masker, self._key)
+            compiler = FieldCompiler(
+                scan, layout.definition, self._options, self._masker, self._key
+            )
             fields = compiler.run(cursor)
             reason = fields.pop("reject")
             good = flags(reason.is_null())
@@ -125,4 +129,6 @@ def _rejects(left: Columns) -> pa.Table:
     reason = left["reason"]
     for mark, text in MARK_REASONS.items():
         reason = pc.if_else(pc.equal(left["mark"], mark.value), text, reason)
-    return pa.table({name: left[name] for name in ("source", "record", "line")} | {"reason": reason})
+    return pa.table(
+        {name: left[name] for name in ("source", "record", "line")} | {"reason": reason}
+    )

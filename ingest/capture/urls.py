@@ -22,7 +22,9 @@ from gateaudit.ingest.sql import Connection, Steps, case, extract, matches, subs
 URL_INPUTS = ("request", "method", "target", "query", "host", "own_credential", "own_is_user")
 MAX_URL_CHARACTERS = 2000
 
-_KEY_PARAMETER = r"(?:x[_-]?)?api[_-]?(?:key|token)|(?:access|auth|private)[_-]?token|subscription-key"
+_KEY_PARAMETER = (
+    r"(?:x[_-]?)?api[_-]?(?:key|token)|(?:access|auth|private)[_-]?token|subscription-key"
+)
 # Narrower than what is masked: `page_token` or a signed link's `sig` is no fault of the client.
 _CREDENTIAL = (
     rf"(?i)[?&;#]({_KEY_PARAMETER}|(?:refresh|id|bearer)[_-]?token|client[_-]?secret|secret"
@@ -50,7 +52,9 @@ def capture_urls(
         rest = {"url": url} | {name: values[name] for name in ("own_credential", "own_is_user")}
         steps = Steps()
         outputs = _masked(steps, masker, key, probes)
-        fixed = compute(cursor, {n: each.filter(suspect) for n, each in rest.items()}, steps, outputs)
+        fixed = compute(
+            cursor, {n: each.filter(suspect) for n, each in rest.items()}, steps, outputs
+        )
         for name, column in fixed.items():
             untouched = found.get(name, pa.nulls(len(suspect), column.type))
             found[name] = pc.replace_with_mask(untouched, suspect, column)
@@ -109,9 +113,11 @@ def _masked(steps: Steps, masker: Masker, key: str, probes: Iterable[Probe]) -> 
         text = f"coalesce(replace({text}, own_credential, '{MASK}'), {text})"
         text = substitute(text, rf"([?&;#]{SENSITIVE_NAME}=)[^&]+", rf"\1{MASK}")
         text = steps.let(substitute(text, r"#.+", f"#{MASK}"))
-        query = substitute(_query(text), rf"=[^&]{{12,}}", f"={MASK}")
+        query = substitute(_query(text), r"=[^&]{12,}", f"={MASK}")
         query = substitute(query, rf"(^|&){_LONG_VALUE}(&|$)", rf"\1{MASK}\2")
-        whole = case([(f"contains({text}, '?')", f"split_part({text}, '?', 1) || '?' || {query}")], text)
+        whole = case(
+            [(f"contains({text}, '?')", f"split_part({text}, '?', 1) || '?' || {query}")], text
+        )
         return steps.let(masker.mask_opaque(steps, whole))
 
     # Once as logged, where `&` still ends a value, and once decoded, where patterns show.
@@ -136,7 +142,10 @@ def _masked(steps: Steps, masker: Masker, key: str, probes: Iterable[Probe]) -> 
         + case(
             [
                 ("url ^@ '@'", "'password before the host'"),
-                ("own_credential IS NOT NULL AND own_is_user IS NULL", "'the caller''s credential'"),
+                (
+                    "own_credential IS NOT NULL AND own_is_user IS NULL",
+                    "'the caller''s credential'",
+                ),
                 (matches(f"split_part({decoded}, '?', 1)", JWT), "'JSON web token'"),
                 *shaped,
             ]

@@ -6,6 +6,7 @@ recognise:
   - [requestTime, routeKey]
   - [requestTimeEpoch]
   - [requestTime, httpMethod, responseLength]
+logs_query: false
 fields:
   time: [requestTimeEpoch, requestTime]
   duration_ms: responseLatency

@@ -10,6 +10,7 @@ templates:
   - $ip,$caller,$user,$start_time_local,$method,$route_key,$protocol,$status,$response_bytes,$request_id
   - $ip,$start_time_local,$method,$route_key,$protocol,$status,$response_bytes,$request_id
   - <request id="$request_id">$extended<ip>$ip</ip> <caller>$caller</caller> <user>$user</user> <requestTime>$start_time_local</requestTime> <httpMethod>$method</httpMethod> <resourcePath>$route_key</resourcePath> <status>$status</status> <protocol>$protocol</protocol> <responseLength>$response_bytes</responseLength> </request>
+logs_query: false
 fields:
   caller: [caller, user]
   basic_user: []

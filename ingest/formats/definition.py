@@ -86,6 +86,7 @@ class Definition(Settings):
     request_captures: Texts = ()
     response_captures: Texts = ()
     logs_empty_bodies: bool = False
+    logs_query: bool = True
     samples: tuple[Sample, ...] = ()
 
     def over(self, base: "Definition") -> "Definition":

@@ -20,6 +20,7 @@ prepare: |
           )))[1]) END,
       entry))[1]
 requires: status
+logs_query: false
 fields:
   end_time: timestamp
   duration_ms: [request_time, request_time_ms]

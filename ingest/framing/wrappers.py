@@ -65,7 +65,9 @@ def read_cri(chunks: Iterable[bytes]) -> Iterator[Records]:
             )
 
     for batch in _join_parts(parts()):
-        lines = pa.LargeListArray.from_arrays([0, len(batch)], batch["text"].view(pa.large_binary()))
+        lines = pa.LargeListArray.from_arrays(
+            [0, len(batch)], batch["text"].view(pa.large_binary())
+        )
         data = pc.binary_join(lines, pa.scalar(b"\n", pa.large_binary()))[0].as_py()
         decoded = b"".join(as_utf8([data, b"\n"]))
         yield replaced(batch, "text", next(split_lines([decoded]))["text"])

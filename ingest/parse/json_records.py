@@ -69,6 +69,9 @@ class JsonScan(Scan):
             for words in (_words(each).split("_") for each in parents_of_interest(definition))
             for length in range(1, len(words) + 1)
         }
+        # A body's keys have no bound, and say nothing about the request.
+        for field in ("request_body", "response_body"):
+            self._interesting -= set(map(_words, definition.fields.get(field, ())))
         self._containers: list[KeyPath] = [()]
         self._paths: dict[str, list[KeyPath]] = {}
         self._parents: set[str] = set()

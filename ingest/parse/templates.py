@@ -29,7 +29,7 @@ _PATTERNS = {
     r"request_time|duration_ms|duration_s|msec": r"[\d.]+|-",
     r"remote_addr|http_x_forwarded_for|proxy_add_x_forwarded_for|upstream_\w+": _LIST,
     r"ident": r"[^ ]+",
-    r"remote_user": r'[^\[]*?',
+    r"remote_user": r"[^\[]*?",
     r"uri": r"[^? ]*",
     r"http_authorization": r"(?:[A-Za-z]+ )??[^ ]*",
     r"request|(start|end)_time|(sent_)?http_\w+|\w+_(body|headers)": r".*?",

@@ -54,7 +54,9 @@ def _unusual_us(text: str) -> str:
     zoned = f"try_strptime(t, [{literals(form + ' %z' for form in forms)}])"
     local = f"try_strptime(t, [{literals(forms)}])::TIMESTAMP::TIMESTAMPTZ"
     parsed = case([(matches("t", r" [+-]\d{4}$"), f"epoch_us({zoned})")], f"epoch_us({local})")
-    return f"CASE WHEN contains({text}, ':') THEN list_transform([{tidy}], lambda t: {parsed})[1] END"
+    return (
+        f"CASE WHEN contains({text}, ':') THEN list_transform([{tidy}], lambda t: {parsed})[1] END"
+    )
 
 
 def resolution_us(text: str, instant: str) -> str:

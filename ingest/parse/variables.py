@@ -16,7 +16,7 @@ def names_in(source: str) -> list[str]:
 
 
 def parents_of_interest(definition: Definition) -> Iterator[str]:
-    """Objects whose keys are worth listing. Never bodies: their keys have no bound."""
+    """Objects whose keys are worth listing."""
     for sources in (*definition.fields.values(), definition.renames):
         for name in (name for source in sources for name in names_in(source)):
             yield re.sub(r"[._]?[^._]*$", "", name)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gateaudit.ingest.blocks import Written
 from gateaudit.ingest.reading import Read
 from gateaudit.ingest.sql import MEMORY, connect
-from gateaudit.ingest.store.manifest import Segment
+from gateaudit.ingest.store.manifest import ALL_TIME, Segment
 from gateaudit.ingest.store.overlaps import RepeatSearch
 from gateaudit.ingest.store.schema import RECORD_BITS
 from gateaudit.ingest.store.transaction import Transaction
@@ -45,7 +45,7 @@ def absorb(store: Transaction, reads: Sequence[Read], written: Written, void: se
         manifest.sources[source.number] = source
     gone = {read.replaces for read in reads if read.trusted and read.replaces is not None}
     manifest.segments = _without(store, manifest.segments, replaced + _whole(gone))
-    new = _without(store, written.segments, _whole(void))
+    new = _within_spans(store, _without(store, written.segments, _whole(void)))
     before = _requests(new)
     new = _without(store, new, _repeats(store, new, forked))
     for read in reads:
@@ -63,6 +63,22 @@ def _whole(sources: set[int]) -> Ranges:
     return [(each, 0, _LAST_RECORD) for each in sources]
 
 
+def _within_spans(store: Transaction, segments: list[Segment]) -> list[Segment]:
+    sources = store.manifest.sources
+
+    def keep(table: pa.Table) -> pa.Array:
+        numbers, which = np.unique(table["source"].to_numpy(), return_inverse=True)
+        since, until = np.array([sources[each].span for each in numbers.tolist()])[which].T
+        times = table["time"].cast(pa.int64()).to_numpy()
+        return pa.array((since <= times) & (times < until))
+
+    kept = []
+    for each in segments:
+        narrowed = each.kind == "requests" and any(sources[n].span != ALL_TIME for n in each.parts)
+        kept += store.rewrite([each], keep) if narrowed else [each]
+    return kept
+
+
 def _forgetting(segments: Sequence[Segment], sources: set[int]) -> list[Segment]:
     """Only a damaged segment can still name a replaced source. It goes when the last one has."""
     for segment in segments:
@@ -70,7 +86,9 @@ def _forgetting(segments: Sequence[Segment], sources: set[int]) -> list[Segment]
     return [each for each in segments if each.parts]
 
 
-def _without(store: Transaction, segments: Sequence[Segment], ranges: Ranges | np.ndarray) -> list[Segment]:
+def _without(
+    store: Transaction, segments: Sequence[Segment], ranges: Ranges | np.ndarray
+) -> list[Segment]:
     if not len(ranges):
         return list(segments)
     source, first, last = np.array(ranges, np.int64).T
@@ -79,7 +97,9 @@ def _without(store: Transaction, segments: Sequence[Segment], ranges: Ranges | n
     starts, ends = starts[order], np.maximum.accumulate(((source << RECORD_BITS) + last)[order])
 
     def keep(table: pa.Table) -> pa.Array:
-        ids = (table["source"].to_numpy().astype(np.int64) << RECORD_BITS) + table["record"].to_numpy()
+        ids = (table["source"].to_numpy().astype(np.int64) << RECORD_BITS) + table[
+            "record"
+        ].to_numpy()
         at = np.searchsorted(starts, ids, side="right") - 1
         return pa.array((at < 0) | (ids > ends[at]))
 

@@ -34,7 +34,9 @@ def prune(folder: str | Path, before: datetime) -> int:
         segments = []
         for segment in manifest.segments:
             if segment.kind == "rejects":
-                segments += store.rewrite([segment], lambda t: pc.invert(pc.is_in(t["source"], emptied)))
+                segments += store.rewrite(
+                    [segment], lambda t: pc.invert(pc.is_in(t["source"], emptied))
+                )
             elif all(first >= limit for _, first, _ in segment.parts.values()):
                 segments.append(segment)
             elif any(last >= limit for _, _, last in segment.parts.values()):

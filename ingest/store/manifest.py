@@ -12,6 +12,9 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
 Kind = Literal["requests", "rejects"]
+Span = tuple[int, int]
+"""Arrival times in microseconds, the end excluded."""
+ALL_TIME: Span = (-(1 << 53), 1 << 53)
 
 
 class _Entry(BaseModel):
@@ -42,6 +45,8 @@ class Source(_Entry):
     path: str
     stamp: tuple[int, int, int] | None = None
     format: str = ""
+    logs_query: bool = True
+    timezone: str | None = None
     settings: str = ""
     head: str = ""
     chunks: list[tuple[int, int, int]] = []
@@ -53,8 +58,13 @@ class Source(_Entry):
     damage: str | None = None
     notes: list[str] = []
     traits: Traits = Field(default_factory=Traits)
-    pruned: tuple[int, int] | None = None
-    """The span of arrival times that was pruned, its end excluded."""
+    span: Span = ALL_TIME
+    """Only the requests that arrived within this were stored."""
+    pruned: Span | None = None
+
+    def serves(self, settings: str, span: Span) -> bool:
+        """Whether its rows are what reading it again in this way would give."""
+        return self.settings == settings and self.span[0] <= span[0] and span[1] <= self.span[1]
 
     @property
     def records(self) -> int:

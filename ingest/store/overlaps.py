@@ -38,7 +38,9 @@ class RepeatSearch:
         self.old = [
             each
             for each in old
-            if any(n in involved and a <= until and z >= since for n, (_, a, z) in each.parts.items())
+            if any(
+                n in involved and a <= until and z >= since for n, (_, a, z) in each.parts.items()
+            )
         ]
 
     def run(self, cursor: Connection, folder: Path, forked: set[int]) -> NDArray[np.int64]:
@@ -115,9 +117,7 @@ def _add_same_ids(cursor: Connection) -> None:
     )
 
 
-def _add_shared_runs(
-    cursor: Connection, manifest: Manifest, forked: set[int]
-) -> None:
+def _add_shared_runs(cursor: Connection, manifest: Manifest, forked: set[int]) -> None:
     """A copy of part of a log, or logs joined end to end. One of the two starts inside the other."""
     alignments = cursor.execute(
         f"""

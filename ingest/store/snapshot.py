@@ -1,14 +1,18 @@
 """Reading a store as it was at one moment, whatever an ingest does meanwhile."""
 
+import itertools
 import shutil
 import tempfile
+import threading
 import weakref
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import duckdb
 import pyarrow as pa
@@ -19,9 +23,9 @@ from gateaudit.ingest.capture.plan import Probe
 from gateaudit.ingest.capture.requests import MARK_REASONS
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.framing.records import Mark
-from gateaudit.ingest.parse.headers import ALL_LOGGED, LOGGED_IF_SEEN, Side
+from gateaudit.ingest.parse.headers import LOGGED_IF_SEEN
 from gateaudit.ingest.sql import MEMORY, Connection, case, connect, identifier, literal
-from gateaudit.ingest.store.manifest import Manifest, Segment, Source, read_manifest
+from gateaudit.ingest.store.manifest import ALL_TIME, Manifest, Segment, Source, Span, read_manifest
 from gateaudit.ingest.store.schema import RECORD_BITS, REJECT_COLUMNS, STORED_COLUMNS
 from gateaudit.ingest.store.segments import is_intact, scan_sql
 
@@ -31,6 +35,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _IN_MEMORY_ROWS = 20_000
 
 Row = dict[str, Any]
+Value = TypeVar("Value")
 
 
 def from_us(microseconds: int) -> datetime:
@@ -47,6 +52,13 @@ class Window:
 
     since: datetime | None = None
     until: datetime | None = None
+
+    @property
+    def span(self) -> Span:
+        return (
+            to_us(self.since) if self.since else ALL_TIME[0],
+            to_us(self.until) if self.until else ALL_TIME[1],
+        )
 
     def condition(self) -> str:
         bounds = [(">=", self.since), ("<", self.until)]
@@ -70,8 +82,12 @@ class Snapshot:
         folder: str | Path,
         window: Window | None = None,
         manifest: Manifest | None = None,
+        *,
         writable: Sequence[Path] = (),
+        verify: bool = True,
     ) -> None:
+        """Without `verify`, only segments that look changed have their checksum compared."""
+        self._verify = verify
         self.folder = Path(folder).resolve()
         self.window = window or Window()
         self.manifest = manifest or read_manifest(Path(folder))
@@ -88,6 +104,10 @@ class Snapshot:
         files = [self.folder / each.name for each in self._segments]
         self._connection = connect(spill=spill, memory=MEMORY, paths=[*files, *writable])
         self._finalizer = weakref.finalize(self, _release, self._connection, spill)
+        self._derived: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._unwanted: list[str] = []
+        self._numbers = itertools.count()
         self._create_tables()
 
     def __enter__(self) -> Self:
@@ -103,7 +123,11 @@ class Snapshot:
         self._finalizer()
 
     def _damaged(self) -> list[Segment]:
-        return [each for each in self.manifest.segments if not is_intact(self.folder, each)]
+        return [
+            each
+            for each in self.manifest.segments
+            if not is_intact(self.folder, each, thorough=self._verify)
+        ]
 
     def cursor(self) -> Connection:
         return self._connection.cursor()
@@ -133,15 +157,42 @@ class Snapshot:
             verb = f"INSERT INTO {name}" if append else f"CREATE OR REPLACE TABLE {name} AS"
             cursor.execute(f"{verb} FROM incoming")
 
-    def query(self, sql: str) -> pa.RecordBatchReader:
+    def new_name(self) -> str:
+        return f"derived_{next(self._numbers)}"
+
+    def materialize(self, sql: str, owner: object | None = None) -> str:
+        """Stores a query's result and returns the table's name. It goes when `owner` does."""
+        name = self.new_name()
+        self.execute(f"CREATE TABLE {name} AS {sql}")
+        if owner is not None:
+            weakref.finalize(owner, self._unwanted.append, name)
+        # Dropping waits until here, since a finalizer may run in the middle of any other call.
+        while self._unwanted:
+            with suppress(IndexError):
+                self.execute(f"DROP TABLE IF EXISTS {self._unwanted.pop()}")
+        return name
+
+    def derived(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Computes a value once, however many threads ask. The data never changes."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._derived:
+                self._derived[key] = make()
+            return cast(Value, self._derived[key])
+
+    def reader(self, sql: str) -> pa.RecordBatchReader:
+        return self.cursor().sql(sql).to_arrow_reader(1 << 16)
+
+    @contextmanager
+    def query(self, sql: str) -> Iterator[pa.RecordBatchReader]:
         """Runs a user's SQL. DuckDB's sandbox still lets COPY overwrite a segment: only SELECT."""
         try:
             statements = duckdb.extract_statements(sql)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 raise InputError("the store is read-only: give exactly one SELECT")
-            return self.cursor().sql(sql).to_arrow_reader(1 << 13)
-        except duckdb.Error as error:
-            raise InputError(f"the query failed: {str(error).splitlines()[0]}") from None
+            yield self.reader(sql)
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            reason = " ".join(str(error).split("\n\n")[0].splitlines()[:2])
+            raise InputError(f"the query failed: {reason}") from None
 
     def probe(self, probe: Probe) -> str:
         """SQL for the probe's value. NULL where it found nothing, or was not captured."""
@@ -151,11 +202,19 @@ class Snapshot:
     def captured(self, probe: Probe) -> str:
         """SQL: whether the request was ingested with this probe."""
         having = {key for key, columns in self.manifest.captures.items() if probe.column in columns}
-        sources = [each for each in self.manifest.sources.values() if each.number in self.spans]
-        numbers = [str(each.number) for each in sources if each.settings in having]
-        if len(numbers) == len(sources):
+        return self.comes_from(lambda source: source.settings in having)
+
+    def comes_from(self, wanted: Callable[[Source], bool]) -> str:
+        """SQL: whether the request is from such a source."""
+        numbers = [str(number) for number in self.spans if wanted(self.manifest.sources[number])]
+        if len(numbers) == len(self.spans):
             return "true"
         return f"source IN ({', '.join(numbers)})" if numbers else "false"
+
+    @property
+    def identity(self) -> str:
+        """Differs whenever the stored data does."""
+        return f"{self.folder} {self.manifest.generation} {zlib.crc32(self.manifest.hash_key.encode())}"
 
     @property
     def sources(self) -> list[Source]:
@@ -188,9 +247,12 @@ class Snapshot:
     def rejected_lines(self) -> int:
         return sum(each.lines for each in self.rejected)
 
-    @cached_property
+    @property
     def damage(self) -> list[str]:
-        found = [f"{each.file}: {each.damage}" for each in self.sources if each.damage]
+        return self._damage_in(self.manifest.sources)
+
+    def _damage_in(self, numbers: Collection[int]) -> list[str]:
+        found = [f"{s.file}: {s.damage}" for s in self.sources if s.damage and s.number in numbers]
         for segment in self.damaged:
             files = ", ".join(self.manifest.sources[each].file for each in list(segment.parts)[:3])
             found.append(
@@ -200,20 +262,51 @@ class Snapshot:
         return found
 
     @cached_property
+    def notes(self) -> list[str]:
+        """What was assumed or left over while reading, with the first file that it concerns."""
+        files: dict[str, list[str]] = {}
+        for source in self.sources:
+            notes = list(source.notes)
+            if source.traits.lacks_zone and not source.timezone:
+                notes.append("its times state no zone and were read as UTC: pass --timezone if not")
+            if source.waiting:
+                notes.append("its last line is unfinished, and waits for the next run")
+            for note in notes:
+                files.setdefault(note, []).append(source.file)
+        return [
+            f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
+            for note, names in files.items()
+        ]
+
+    @cached_property
     def problems(self) -> list[str]:
         """Why this data cannot prove anything clean."""
-        found = list(self.damage)
-        lost = [each for each in self.rejected if each.reason != MARK_REASONS[Mark.CHATTER]]
-        lines = sum(each.lines for each in lost)
-        total = lines + sum(rows for rows, _, _ in self.spans.values())
-        if lines > MAX_REJECTED_SHARE * total:
-            found.append(
-                f"{lines:,} of {total:,} lines were rejected ({lines / total:.1%}); "
-                f"{lost[0].file}:{lost[0].first_line} {lost[0].reason}"
-            )
+        found = self._losses(self.manifest.sources)
         if not self.requests:
             narrowed = " between --since and --until" if self.spans else ""
             found.append(f"there are no requests{narrowed}")
+        return found
+
+    def problems_of(self, sources: Collection[int]) -> list[str]:
+        """The same for some sources only, so that one bad file does not fail every later ingest."""
+        return self._losses(sources) if sources or self.spans else ["there are no requests"]
+
+    def _losses(self, sources: Collection[int]) -> list[str]:
+        found = self._damage_in(sources)
+        if not self.rejected:
+            return found
+        counts = self.rows(
+            "SELECT source, count(*) AS lines, min((line, reason)) AS first FROM all_rejects "
+            f"WHERE reason <> {literal(MARK_REASONS[Mark.CHATTER])} GROUP BY source ORDER BY lines DESC"
+        )
+        lost = [each for each in counts if each["source"] in sources]
+        lines = sum(each["lines"] for each in lost)
+        total = lines + sum(span[0] for number, span in self.spans.items() if number in sources)
+        if lines > MAX_REJECTED_SHARE * total:
+            file, (line, reason) = self.manifest.sources[lost[0]["source"]].file, lost[0]["first"]
+            found.append(
+                f"{lines:,} of {total:,} lines were rejected ({lines / total:.1%}); {file}:{line} {reason}"
+            )
         return found
 
     def _create_tables(self) -> None:
@@ -253,8 +346,8 @@ class Snapshot:
         self.execute(
             f"CREATE {'TABLE' if small else 'VIEW'} traffic AS {self._traffic(scans['requests'], rows)};"
             "CREATE VIEW requests AS SELECT * EXCLUDE (source, record, time_us) FROM traffic;"
-            f"CREATE VIEW rejects AS SELECT file, line, reason FROM {scans['rejects']} "
-            "JOIN sources USING (source)"
+            f"CREATE VIEW all_rejects AS FROM {scans['rejects']};"
+            "CREATE VIEW rejects AS SELECT file, line, reason FROM all_rejects JOIN sources USING (source)"
         )
 
     def _traffic(self, scan: str, sources: list[Row]) -> str:
@@ -276,7 +369,9 @@ class Snapshot:
             return f"{case([(f'{column} = {literal(undecided)}', answer)], column)} AS {column}"
 
         replaced = [
-            decided("caller_kind", NO_CREDENTIAL, f"if({fact('has_credentials')}, 'guest', 'unknown')"),
+            decided(
+                "caller_kind", NO_CREDENTIAL, f"if({fact('has_credentials')}, 'guest', 'unknown')"
+            ),
             decided("response_body_state", EMPTY, f"if({fact('has_bodies')}, 'whole', NULL)"),
             decided("request_headers_logged", LOGGED_IF_SEEN, fact("request_headers")),
             decided("response_headers_logged", LOGGED_IF_SEEN, fact("response_headers")),
@@ -294,15 +389,3 @@ class Snapshot:
 def _release(connection: Connection, spill: Path) -> None:
     connection.close()
     shutil.rmtree(spill, ignore_errors=True)
-
-
-def header_logged(side: Side, name: str) -> str:
-    """SQL: whether the log would show this header if it was sent. Never NULL."""
-    logged = f"{side}_headers_logged"
-    listed = f"contains({logged}, {literal(f',{name.lower()},')})"
-    return f"coalesce({logged} = {literal(ALL_LOGGED)} OR {listed}, false)"
-
-
-def header_sent(side: Side, name: str) -> str:
-    """SQL: whether the log shows this header. Never NULL."""
-    return f"coalesce(contains({side}_header_names, {literal(f',{name.lower()},')}), false)"

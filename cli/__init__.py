@@ -1,0 +1,1 @@
+"""The command line: a command a file. Each imports the library only when it runs."""

@@ -1,0 +1,111 @@
+"""`gateaudit audit`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gateaudit.cli.options import FINDINGS, Logs, PolicyName, finish, share, with_shared_options
+from gateaudit.cli.output import check_writable, emit, note, show, write
+from gateaudit.ingest.errors import InputError
+
+AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
+
+
+@with_shared_options
+def audit(
+    source: Logs,
+    policy: PolicyName = "default",
+    form: Annotated[
+        AuditFormat | None, typer.Option("--format", help="The report's form. [default: text]")
+    ] = None,
+    output: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="[FORMAT=]FILE",
+            help="Write a report; its ending tells the form. Repeatable.",
+        ),
+    ] = None,
+    violations: Annotated[
+        Path | None, typer.Option(metavar="F.csv", help="Write every hit.")
+    ] = None,
+    fail_on: Annotated[
+        Literal["error", "warning", "info", "never"],
+        typer.Option(help="The least severity that exits 1."),
+    ] = "error",
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="RULE", help="Leave a rule out. Repeatable.")
+    ] = None,
+    min_coverage: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="What a rule must check to pass. [default: 90%]"),
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Fail only on findings not in it.")
+    ] = None,
+    write_baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save today's findings.")
+    ] = None,
+) -> None:
+    """Check logs against a policy's rules.
+
+    Example: gateaudit audit access.log --policy bcs --output report.sarif --output report.html
+    """
+    from gateaudit.policies.audit import audit as run_audit
+    from gateaudit.policies.baseline import baseline_text, read_baseline
+    from gateaudit.policies.loader import load_policy
+    from gateaudit.reports.audit import audit_document
+    from gateaudit.reports.audit_formats import RENDERERS
+    from gateaudit.reports.data import csv_text
+
+    files, on_stdout = _destinations(output or [], form)
+    check_writable([*files, violations, write_baseline], [*source.files, policy])
+    loaded, coverage = load_policy(policy), share(min_coverage, "--min-coverage")
+    known = read_baseline(baseline) if baseline else set()
+    with source.open([loaded]) as (snapshot, workers):
+        result = run_audit(
+            snapshot,
+            loaded,
+            skip=skip or (),
+            fail_on=fail_on,
+            min_coverage=coverage,
+            baseline=known,
+            workers=workers,
+        )
+        for each in result.notes:
+            note(each)
+        for path, own_form in files.items():
+            write(path, RENDERERS[own_form](result))
+        if violations:
+            write(violations, csv_text(snapshot.reader(result.violations_sql())))
+        if write_baseline:
+            write(write_baseline, baseline_text(result))
+            note(f"wrote {write_baseline}; pass it as --baseline to fail only on new findings")
+        if on_stdout == "text":
+            show("text", lambda: audit_document(result), dict)
+        else:
+            emit(RENDERERS[on_stdout](result))
+        finish(result.problems, failed=result.exit_code == FINDINGS)
+
+
+def _destinations(outputs: list[str], form: str | None) -> tuple[dict[Path, str], str]:
+    """The form of each file, and that of stdout. `--format` with one plain file is that file's."""
+    from gateaudit.reports.audit_formats import ENDINGS, RENDERERS
+
+    files = {}
+    for each in outputs:
+        named, _, rest = each.partition("=")
+        by_ending = ENDINGS.get(Path(each).suffix.lower())
+        if rest and named in RENDERERS:
+            files[Path(rest)] = named
+        elif form and len(outputs) == 1:
+            return {Path(each): form}, "text"
+        elif by_ending:
+            files[Path(each)] = by_ending
+        else:
+            raise InputError(
+                f"--output {each}: end it in {', '.join(ENDINGS)}, or write FORMAT={each}"
+            )
+    return files, form or "text"

@@ -1,0 +1,48 @@
+"""`gateaudit rules` and `gateaudit formats`"""
+
+from typing import Annotated
+
+import typer
+
+from gateaudit.cli.options import Format
+from gateaudit.cli.output import show
+
+
+def rules(
+    rule: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Show one rule, with examples.")
+    ] = None,
+    form: Format = "text",
+) -> None:
+    """List the audit's rules.
+
+    Example: gateaudit rules leak.field
+    """
+    from gateaudit.reports.catalogue import rule_document, rule_entries, rules_document
+
+    entries = rule_entries(rule)
+    show(
+        form,
+        lambda: rule_document(entries[0]) if rule else rules_document(entries),
+        lambda: entries,
+    )
+
+
+def formats(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Show one format's fields.")
+    ] = None,
+    form: Format = "text",
+) -> None:
+    """List the log formats that are detected.
+
+    Example: gateaudit formats native
+    """
+    from gateaudit.reports.catalogue import format_document, format_entries, formats_document
+
+    entries = format_entries(name)
+    show(
+        form,
+        lambda: format_document(entries) if name else formats_document(entries),
+        lambda: entries,
+    )

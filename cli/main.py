@@ -1,0 +1,121 @@
+"""The `gateaudit` command, and the one place where failures become exit codes."""
+
+import gc
+import os
+import signal
+import sys
+import traceback
+from importlib.abc import MetaPathFinder
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gateaudit.cli import (
+    audit,
+    catalogue,
+    dashboard,
+    infer,
+    ingest,
+    maintenance,
+    policy,
+    query,
+    recommend,
+    simulate,
+    sweep,
+)
+from gateaudit.cli.output import note
+from gateaudit.ingest.errors import GateauditError
+
+COULD_NOT_RUN, INTERRUPTED = 2, 130
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    dashboard.demo,
+    ingest.ingest,
+    audit.audit,
+    simulate.simulate,
+    sweep.sweep,
+    recommend.recommend,
+    infer.infer,
+    query.query,
+    maintenance.export,
+    maintenance.prune,
+    catalogue.rules,
+    catalogue.formats,
+    dashboard.dashboard,
+):
+    app.command()(command)
+app.add_typer(policy.app, name="policy")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gateaudit {version('gateaudit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Audit API gateway logs: replay rate limits, find leaks and broken promises.
+
+    Exit codes: 0 clean, 1 findings or over budget, 2 could not run, 3 no findings but no proof.
+    """
+
+
+class _WithoutPandas(MetaPathFinder):
+    """pyarrow imports pandas if it can. No command needs it, and it would double a short run."""
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
+
+
+def main() -> None:
+    if not {"dashboard", "demo", "--cluster"} & {each.partition("=")[0] for each in sys.argv}:
+        sys.meta_path.insert(0, _WithoutPandas())
+    # Importing makes many objects and little garbage.
+    gc.set_threshold(100_000)
+    # Unwinding, as on Ctrl-C, removes the temporary store.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="gateaudit")
+    except GateauditError as error:
+        note(f"error: {error}")
+        sys.exit(COULD_NOT_RUN)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except Exception as error:
+        if os.environ.get("GATEAUDIT_DEBUG"):
+            raise
+        sys.exit(_report_unexpected(error))
+
+
+def _report_unexpected(error: Exception) -> int:
+    """Never its message, which may quote a log."""
+    if (
+        isinstance(error.__cause__ or error.__context__, KeyboardInterrupt)
+        or "Interrupt" in type(error).__name__
+    ):
+        return INTERRUPTED
+    if isinstance(error, OSError) and error.strerror:
+        note(f"error: {': '.join(map(str, filter(None, (error.filename, error.strerror))))}")
+    elif isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
+        note("error: out of memory or temporary space; see GATEAUDIT_MEMORY in the manual")
+    else:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}:{frame.lineno}"
+        note(f"error: a fault in gateaudit ({type(error).__name__} at {place}); please report it")
+    return COULD_NOT_RUN

@@ -1,0 +1,46 @@
+"""`gateaudit export` and `gateaudit prune`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateaudit.cli.options import DEFAULT_STORE, Narrowing, StoreFolder, finish, with_shared_options
+from gateaudit.cli.output import check_writable, emit
+from gateaudit.reports.document import cell, counted
+
+
+@with_shared_options
+def export(
+    narrowing: Narrowing,
+    file: Annotated[Path, typer.Argument(metavar="F.duckdb", help="The database to write.")],
+    store: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Write a store as one DuckDB file.
+
+    Example: gateaudit export march.duckdb --since 2026-03-01 --until 2026-04-01
+    """
+    from gateaudit.ingest.store.maintenance import export as run_export
+
+    check_writable([file], [])
+    requests, damage = run_export(store, file, narrowing.window())
+    emit(f"Exported {counted(requests, 'request')}\n")
+    finish(damage)
+
+
+def prune(
+    before: Annotated[str, typer.Option(metavar="TIME", help="A time, or an age such as 30d.")],
+    store: StoreFolder = DEFAULT_STORE,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="If TIME states none. [default: UTC]")
+    ] = None,
+) -> None:
+    """Delete old requests from a store. Ingesting their logs again does not bring them back.
+
+    Example: gateaudit prune --before 30d
+    """
+    from gateaudit.ingest.store.maintenance import prune as run_prune
+    from gateaudit.policies.timeline import parse_time
+
+    limit = parse_time(before, timezone, "--before")
+    emit(f"Deleted {counted(run_prune(store, limit), 'request')} from before {cell(limit)} UTC\n")

@@ -1,0 +1,41 @@
+"""`gateaudit query`"""
+
+from typing import Annotated, Literal
+
+import typer
+
+from gateaudit.cli.options import DEFAULT_STORE, Narrowing, StoreFolder, finish, with_shared_options
+from gateaudit.cli.output import emit, note
+
+SHOWN_ROWS = 1000
+
+
+@with_shared_options
+def query(
+    narrowing: Narrowing,
+    sql: Annotated[
+        str, typer.Argument(metavar="SQL", help="One SELECT over `requests` and `rejects`.")
+    ],
+    store: StoreFolder = DEFAULT_STORE,
+    form: Annotated[
+        Literal["text", "json", "csv"], typer.Option("--format", help="The result's form.")
+    ] = "text",
+) -> None:
+    """Run read-only SQL on a store.
+
+    Example: gateaudit query "SELECT caller, count(*) FROM requests GROUP BY ALL ORDER BY 2 DESC"
+    """
+    from gateaudit.ingest.store.snapshot import Snapshot
+    from gateaudit.reports.data import csv_text, json_rows, text_table
+
+    with Snapshot(store, narrowing.window()) as snapshot, snapshot.query(sql) as reader:
+        if form == "text":
+            text, more = text_table(reader, SHOWN_ROWS)
+            emit(text)
+            if more:
+                note(
+                    f"only the first {SHOWN_ROWS:,} rows are shown; --format csv or json gives all"
+                )
+        else:
+            emit(json_rows(reader) if form == "json" else csv_text(reader))
+        finish(snapshot.damage)

@@ -1,0 +1,63 @@
+"""`gateaudit recommend`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gateaudit.cli.options import Format, Logs, PolicyName, finish, share, with_shared_options
+from gateaudit.cli.output import check_writable, note, show, write
+from gateaudit.cli.simulate import Edits
+
+PolicyFile = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="F.yaml", help="Write the policy.")
+]
+
+
+@with_shared_options
+def recommend(
+    source: Logs,
+    policy: PolicyName = "default",
+    max_limited: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="Of requests that may be refused. [default: 1%]"),
+    ] = None,
+    max_limited_callers: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="Of callers that may meet a refusal.")
+    ] = None,
+    limit: Annotated[str | None, typer.Option(metavar="NAME", help="Tune only this limit.")] = None,
+    per: Annotated[
+        Literal["tier", "route"] | None, typer.Option(help="A limit for each of these.")
+    ] = None,
+    edits: Edits = None,
+    output: PolicyFile = None,
+    form: Format = "text",
+) -> None:
+    """Find the lowest limit that meets a target.
+
+    Example: gateaudit recommend access.log --max-limited 0.5% --output recommended.yaml
+    """
+    from gateaudit.policies.loader import edit_policy, load_policy, policy_yaml
+    from gateaudit.policies.whatif.recommend import Target
+    from gateaudit.policies.whatif.recommend import recommend as run_recommend
+    from gateaudit.policies.whatif.simulate import replay_problems
+    from gateaudit.reports.advice import recommendation_document, recommendation_json
+
+    check_writable([output], [*source.files, policy])
+    loaded = edit_policy(load_policy(policy), edits or ())
+    target = Target(
+        share(max_limited, "--max-limited"), share(max_limited_callers, "--max-limited-callers")
+    )
+    with source.open([loaded], limits_only=True) as (snapshot, _):
+        if not snapshot.requests:
+            finish(snapshot.problems)
+        result = run_recommend(snapshot, loaded, target, limit=limit, per=per)
+        show(
+            form,
+            lambda: recommendation_document(snapshot, result),
+            lambda: recommendation_json(snapshot, result),
+        )
+        if output:
+            write(output, policy_yaml(result.policy))
+            note(f"wrote {output}")
+        finish(replay_problems(snapshot, result.policy))

@@ -1,0 +1,80 @@
+"""`gateaudit simulate`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gateaudit.cli.options import Format, Logs, PolicyName, finish, share, with_shared_options
+from gateaudit.cli.output import check_writable, note, show, write
+
+Edits = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="LIMIT.KEY=VALUE", help="Edit a limit for this run. Repeatable."),
+]
+
+
+@with_shared_options
+def simulate(
+    source: Logs,
+    policy: PolicyName = "default",
+    edits: Edits = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="P0", help="The policy to compare with.")
+    ] = None,
+    forecast: Annotated[
+        bool, typer.Option("--forecast", help="Let clients react to refusals.")
+    ] = False,
+    behaviour: Annotated[
+        Literal["ignores", "pauses", "retries"] | None,
+        typer.Option(help="Forecast with every client doing this."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the forecast's jitter.")] = 0,
+    explain: Annotated[
+        str | None,
+        typer.Option(metavar="FILE:LINE", help="Explain one decision; a request id works too."),
+    ] = None,
+    decisions: Annotated[
+        Path | None, typer.Option(metavar="F.csv", help="Write every decision.")
+    ] = None,
+    max_limited: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="Exit 1 if more is refused.")
+    ] = None,
+    max_newly_limited_callers: Annotated[
+        int | None, typer.Option(min=0, help="Exit 1 if more are refused for the first time.")
+    ] = None,
+    form: Format = "text",
+) -> None:
+    """Replay logs against a policy's limits, as the gateway would decide.
+
+    Example: gateaudit simulate access.log --policy policy.yaml --set per-key.rate=30/minute
+    """
+    from gateaudit.policies.loader import edit_policy, load_policy
+    from gateaudit.policies.whatif.plan import Budget
+    from gateaudit.policies.whatif.study import study
+    from gateaudit.reports.data import csv_text
+    from gateaudit.reports.simulation import simulation_document, simulation_json
+
+    check_writable([decisions], [*source.files, policy])
+    stated = load_policy(policy)
+    candidate = edit_policy(stated, edits or ())
+    before = load_policy(against) if against else stated if edits else None
+    budget = Budget(share(max_limited, "--max-limited"), max_newly_limited_callers)
+    reacting = forecast or behaviour is not None
+    with source.open([candidate, before or stated], limits_only=not reacting) as (snapshot, _):
+        result = study(
+            snapshot,
+            candidate,
+            before,
+            budget=budget,
+            reacting=reacting,
+            behaviour=behaviour,
+            seed=seed,
+            request=explain,
+        )
+        if decisions:
+            write(decisions, csv_text(snapshot.reader(result.simulation.decisions_sql())))
+        show(form, lambda: simulation_document(result), lambda: simulation_json(result))
+        for each in result.breaches:
+            note(f"over budget: {each}")
+        finish(result.simulation.problems, failed=bool(result.breaches))

@@ -1,0 +1,41 @@
+"""How the dashboard was started: `streamlit run dashboard/app.py -- --store DIR --policy P`."""
+
+import argparse
+import os
+import sys
+from dataclasses import dataclass
+
+PASSWORD_VARIABLE = "GATEAUDIT_PASSWORD"
+
+
+@dataclass(frozen=True)
+class Settings:
+    store: str = ".gateaudit"
+    policy: str = "default"
+    since: str = ""
+    until: str = ""
+    allow_host: tuple[str, ...] = ()
+    demo: bool = False
+
+    @staticmethod
+    def current() -> "Settings":
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for name in ("store", "policy", "since", "until"):
+            parser.add_argument(
+                f"--{name}",
+                default=os.environ.get(f"GATEAUDIT_{name.upper()}", getattr(Settings, name)),
+            )
+        parser.add_argument("--allow-host", action="append", default=[])
+        parser.add_argument("--demo", action="store_true")
+        found = vars(parser.parse_known_args(sys.argv[1:])[0])
+        return Settings(**found | {"allow_host": tuple(found["allow_host"])})
+
+    def arguments(self) -> list[str]:
+        named = [
+            f"--{name}={getattr(self, name)}" for name in ("store", "policy", "since", "until")
+        ]
+        return [
+            *named,
+            *(f"--allow-host={each}" for each in self.allow_host),
+            *["--demo"] * self.demo,
+        ]

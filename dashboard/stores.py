@@ -1,0 +1,107 @@
+"""The data that all viewers share: snapshots, samples, policies and audits."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import IO
+
+import streamlit as st
+
+from gateaudit.ingest.errors import InputError
+from gateaudit.ingest.inputs import LogFile
+from gateaudit.ingest.store.manifest import MANIFEST
+from gateaudit.ingest.store.snapshot import Snapshot, Window
+from gateaudit.policies.audit import Audit, audit
+from gateaudit.policies.logs import ingest_logs
+from gateaudit.policies.model import Policy
+
+SAMPLES = {
+    "bcs": "A noisy MCP agent, and a release that starts leaking a field",
+    "finance-os": "A nightly sync that hits its limit, and a client that hammers after 429",
+    "ngensia": "An hour of operation warnings, and a client that repeats its commands",
+}
+# Everything is worked out again for new data, so a large store is shown a little behind.
+_REQUESTS_A_SECOND_OF_PATIENCE = 100_000
+
+
+def _version(folder: Path) -> tuple[int, int] | None:
+    try:
+        status = (folder / MANIFEST).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def exists(folder: Path) -> bool:
+    return _version(folder) is not None
+
+
+class _Latest:
+    def __init__(self, folder: Path) -> None:
+        self.version, self.opened = _version(folder), time.monotonic()
+        self.snapshot = Snapshot(folder)
+
+    def is_current(self) -> bool:
+        patience_s = self.snapshot.requests // _REQUESTS_A_SECOND_OF_PATIENCE
+        return time.monotonic() - self.opened < patience_s or self.version == _version(
+            self.snapshot.folder
+        )
+
+
+@st.cache_resource(max_entries=4, show_spinner="Opening the store…", validate=_Latest.is_current)
+def _latest(folder: str) -> _Latest:
+    return _Latest(Path(folder))
+
+
+@st.cache_resource(max_entries=4, show_spinner=False)
+def _narrowed(_whole: Snapshot, identity: str, span: tuple[int, int], _window: Window) -> Snapshot:
+    return Snapshot(_whole.folder, _window, _whole.manifest)
+
+
+def snapshot_of(folder: Path, window: Window | None = None) -> Snapshot:
+    whole = _latest(str(folder.absolute())).snapshot
+    return (
+        _narrowed(whole, whole.identity, window.span, window)
+        if window and window != Window()
+        else whole
+    )
+
+
+def forget() -> None:
+    _latest.clear()
+    _narrowed.clear()
+
+
+def audit_of(snapshot: Snapshot, policy: Policy) -> Audit:
+    with st.spinner("Checking the rules…"):
+        key = ("audit", policy.name, policy.model_dump_json(), time.strftime("%F", time.gmtime()))
+        return snapshot.derived(key, lambda: audit(snapshot, policy))
+
+
+@st.cache_resource(show_spinner="Loading the sample…")
+def _sample(name: str) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="gateaudit-sample-")
+    log = str(files("gateaudit.sample_logs") / f"{name}.jsonl.gz")
+    ingest_logs([LogFile(log, named=True, shown_as=f"sample_logs/{name}.jsonl.gz")], folder.name)
+    return folder
+
+
+def sample_store(name: str) -> Path:
+    """Apart from the user's own store, which synthetic traffic must never enter."""
+    return Path(_sample(name).name)
+
+
+def ingest_uploads(uploads: Sequence[IO[bytes]], folder: Path, policy: Policy) -> None:
+    """Detection only: a `--log-format` from a viewer could name a file on the server."""
+    with tempfile.TemporaryDirectory(prefix="gateaudit-upload-") as scratch:
+        logs = []
+        for number, upload in enumerate(uploads):
+            path = Path(scratch) / str(number)
+            with path.open("wb") as file:
+                shutil.copyfileobj(upload, file)
+            logs.append(LogFile(str(path), named=True, shown_as=upload.name))
+        if not ingest_logs(logs, folder, policies=[policy]).sources:
+            raise InputError("the upload holds no requests")

@@ -1,0 +1,271 @@
+"""Reading a policy: presets, `extends`, edits from the command line, and errors with a place."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from gateaudit.ingest.errors import PolicyError
+from gateaudit.ingest.yaml_document import (
+    Document,
+    KeyPath,
+    as_list,
+    describe,
+    parse_yaml,
+    read_text,
+    suggest,
+)
+from gateaudit.policies.limits import Limit, merge_limit
+from gateaudit.policies.model import FORMAT_VERSION, Policy
+from gateaudit.policies.rules.base import SEVERITIES, Rule
+from gateaudit.policies.rules.registry import KINDS, kind_of
+
+DEFAULT = "default"
+MAX_EXTENDS = 16
+_PRESETS = Path(__file__).parent / "presets"
+_SWITCHES = {"off": False, "false": False, "no": False, "on": True, "true": True, "yes": True}
+_INTERNAL = ("name", "rule_lines")
+
+Raw = dict[str, Any]
+
+
+def preset_names() -> list[str]:
+    return sorted(each.stem for each in _PRESETS.glob("*.yaml"))
+
+
+def load_policy(name: str | Path = DEFAULT) -> Policy:
+    """A preset by its name, or a file."""
+    if str(name) in preset_names():
+        return _preset(str(name))
+    return _build(_layers(_document(str(name), Path()), Path(name).parent))
+
+
+def parse_policy(text: str, name: str = "policy") -> Policy:
+    """From text that may come from anyone: it can extend presets, but reaches no file."""
+    return _build(_layers(parse_yaml(text, name, PolicyError), None))
+
+
+@cache
+def _preset(name: str) -> Policy:
+    return _build(_layers(_preset_document(name), None))
+
+
+@cache
+def _preset_document(name: str) -> Document:
+    return parse_yaml((_PRESETS / f"{name}.yaml").read_text("utf-8"), name, PolicyError)
+
+
+def _document(name: str, folder: Path) -> Document:
+    path = folder / name
+    if not path.exists() and not path.suffix:
+        raise PolicyError(f"'{name}' is no preset or file; {suggest(name, preset_names())}")
+    return parse_yaml(read_text(path, PolicyError), str(path), PolicyError)
+
+
+def _layers(document: Document, folder: Path | None) -> list[Document]:
+    """From `default` up to this document."""
+    layers = [document]
+    while document is not _preset_document(DEFAULT):
+        if not isinstance(document.data, dict):
+            raise document.problem((), "expected keys such as `version: 1` and `limits:`")
+        base = document.data.get("extends") or DEFAULT
+        if not isinstance(base, str):
+            raise document.problem(("extends",), "give one preset or file")
+        if base in preset_names():
+            parent = _preset_document(base)
+        elif folder is None or not (folder / base).is_file():
+            place = "no preset" if folder is None else "no preset or file"
+            raise document.problem(
+                ("extends",), f"{place} '{base}'; {suggest(base, preset_names())}"
+            )
+        elif len(layers) >= MAX_EXTENDS or any(_same_file(folder / base, each) for each in layers):
+            message = f"the policies extend each other in a circle, or more than {MAX_EXTENDS} deep"
+            raise document.problem(("extends",), message)
+        else:
+            parent, folder = _document(base, folder), (folder / base).parent
+        layers.append(document := parent)
+    return layers[::-1]
+
+
+def _same_file(path: Path, document: Document) -> bool:
+    return path.resolve() == Path(document.name).resolve()
+
+
+def _build(layers: list[Document]) -> Policy:
+    """Each layer is checked on top of those below it, so a mistake is reported where it is."""
+    merged: Raw = {}
+    rules: dict[str, Rule] = {}
+    lines: dict[str, int] = {}
+    for document in layers:
+        own = _normalised(document)
+        merged = _merge(merged, own)
+        rules |= {name: _rule(name, merged["rules"][name], document) for name in own["rules"]}
+        if document is not layers[0]:
+            lines = dict.fromkeys(lines, document.line_of(("extends",)))
+            lines |= {name: document.line_of(("rules", name)) for name in own["rules"]}
+        try:
+            policy = Policy.model_validate(
+                merged | {"rules": rules, "name": document.name, "rule_lines": lines}
+            )
+        except ValidationError as failure:
+            path, message = describe(failure, Policy)
+            raise document.problem(_as_written(path, merged, own), message) from None
+        _check_references(policy, document)
+    return policy
+
+
+def _normalised(document: Document) -> Raw:
+    own = {key: value for key, value in document.data.items() if value is not None}
+    own.pop("extends", None)
+    version = str(own.get("version", FORMAT_VERSION))
+    if version.isdecimal() and len(version) < 9 and int(version) > FORMAT_VERSION:
+        message = f"this gateaudit reads version {FORMAT_VERSION}; upgrade it, or correct this"
+        raise document.problem(("version",), message)
+    for key in set(own) & set(_INTERNAL):
+        raise document.problem((key,), "unknown key; did you mean 'description'?")
+    limits, rules = own.setdefault("limits", []), own.setdefault("rules", {})
+    if not isinstance(limits, list):
+        raise document.problem(("limits",), "expected a list: start each limit with `- name:`")
+    names = set()
+    for position, limit in enumerate(limits):
+        name = limit.get("name") if isinstance(limit, dict) else None
+        if not isinstance(name, str) or name in names:
+            problem = "another limit has this name" if isinstance(name, str) else "it needs a name"
+            raise document.problem(("limits", position, "name"), f"{problem}; give it its own")
+        names.add(name)
+    if not isinstance(rules, dict):
+        raise document.problem(("rules",), "expected `rule.id: settings` pairs")
+    own["rules"] = {name: _rule_settings(name, value, document) for name, value in rules.items()}
+    return own
+
+
+def _rule_settings(name: str, value: Any, document: Document) -> Raw:
+    if value is None or isinstance(value, dict):
+        return {"enabled": True, **(value or {})}
+    word = str(value).lower()
+    if word in _SWITCHES:
+        return {"enabled": _SWITCHES[word]}
+    if word in SEVERITIES:
+        return {"enabled": True, "severity": word}
+    raise document.problem(("rules", name), "expected settings, a severity, or `off`")
+
+
+def _merge(base: Raw, own: Raw) -> Raw:
+    merged = {**base, **{key: _combined(key, base.get(key), value) for key, value in own.items()}}
+    merged["limits"] = _merge_limits(base.get("limits", []), own["limits"])
+    for name, settings in own["rules"].items():
+        if str(settings.get("inherit")).lower() == "false":
+            merged["rules"][name] = settings
+    return merged
+
+
+def _combined(key: str, inherited: Any, own: Any) -> Any:
+    """Lists add up, so that forbidding one more field cannot drop ten. The own items come first."""
+    if inherited is None or key == "match":
+        return own
+    if isinstance(inherited, list) or key == "exclude":
+        items = list(as_list(own))
+        return items + [each for each in as_list(inherited) if each not in items]
+    if isinstance(inherited, dict) and isinstance(own, dict):
+        return inherited | {k: _combined(k, inherited.get(k), value) for k, value in own.items()}
+    return own
+
+
+def _merge_limits(inherited: list[Raw], own: list[Raw]) -> list[Raw]:
+    by_name = {each["name"]: each for each in own}
+    merged = [merge_limit(each, by_name.pop(each["name"], {})) for each in inherited]
+    for limit in by_name.values():
+        # Behind the group's inherited catch-all, a new limit would never match.
+        first = (
+            e["name"] for e in inherited if "group" in limit and e.get("group") == limit["group"]
+        )
+        names = [each["name"] for each in merged]
+        merged.insert(next(map(names.index, first), len(merged)), limit)
+    return merged
+
+
+def _as_written(path: KeyPath, merged: Raw, own: Raw) -> KeyPath:
+    if len(path) > 1 and path[0] == "limits":
+        names = [each["name"] for each in own["limits"]]
+        name = merged["limits"][path[1]]["name"]
+        return ("limits", names.index(name), *path[2:]) if name in names else path
+    return path
+
+
+def _rule(name: str, settings: Raw, document: Document) -> Rule:
+    kind = kind_of(name, settings)
+    if kind is None:
+        hint = suggest(str(settings.get("kind", name)), KINDS)
+        raise document.problem(
+            ("rules", name), f"unknown rule; {hint} Your own needs `sql` or `kind`"
+        )
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as failure:
+        path, message = describe(failure, kind)
+        raise document.problem(("rules", name, *path), message) from None
+
+
+def _check_references(policy: Policy, document: Document) -> None:
+    names = [each.name for each in policy.limits]
+    for key, caller in policy.callers.items():
+        for name in caller.limits.keys() - set(names):
+            hint = suggest(name, names) if names else "the policy has no limits"
+            raise document.problem(("callers", key, "limits", name), f"no such limit; {hint}")
+    for limit in policy.limits:
+        for override, key in {each: key for key, each in policy.overrides(limit)}.items():
+            try:
+                limit.overridden(override)
+            except ValidationError as failure:
+                path = ("callers", key, "limits", limit.name)
+                raise document.problem(path, describe(failure, Limit)[1]) from None
+    for position, waiver in enumerate(policy.waivers):
+        if waiver.rule not in policy.rules:
+            message = f"the policy has no such rule; {suggest(waiver.rule, policy.rules)}"
+            raise document.problem(("waivers", position, "rule"), message)
+
+
+def edit_policy(policy: Policy, edits: Iterable[str], option: str = "--set") -> Policy:
+    """Applies edits such as `per-key.rate=30/minute`. A bare count keeps the rate's period."""
+    changes: dict[str, Raw] = {}
+    for edit in edits:
+        name, key, text = split_edit(edit, option)
+        value = parse_yaml(text, option, PolicyError).data
+        rate = policy.limit(name).rate
+        if key == "rate" and rate and text.strip().isdecimal():
+            value = str(rate.with_count(int(text[:20])))
+        changes.setdefault(name, {})[key] = value
+    for name, own in changes.items():
+        try:
+            policy = policy.replacing(policy.limit(name).edited(**own))
+        except ValidationError as failure:
+            path, message = describe(failure, Limit)
+            raise PolicyError(f"{option} {'.'.join(map(str, (name, *path)))}: {message}") from None
+    return policy
+
+
+def split_edit(edit: str, option: str) -> tuple[str, str, str]:
+    target, _, value = edit.partition("=")
+    name, _, key = target.strip().rpartition(".")
+    if not (name and key and value):
+        raise PolicyError(f"{option} takes LIMIT.KEY=VALUE, such as per-key.rate=30/minute")
+    return name, key, value
+
+
+def policy_yaml(policy: Policy, *, all_rules: bool = False) -> str:
+    """Text that loads as this policy. Rules that come only from `default` are implied."""
+    content = policy.model_dump(mode="json", exclude_defaults=True, exclude={"rules"})
+    rules = {
+        name: rule.model_dump(mode="json", exclude_defaults=True, exclude={"inherit"})
+        | {"severity": rule.severity}
+        | ({} if all_rules else {"inherit": False})
+        for name, rule in policy.rules.items()
+        if all_rules or name in policy.rule_lines
+    }
+    content = {"version": FORMAT_VERSION, **content, **({"rules": rules} if rules else {})}
+    return yaml.safe_dump(
+        content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
+    )

@@ -1,0 +1,145 @@
+"""A policy, with `extends` resolved."""
+
+from collections.abc import Iterator
+from datetime import date
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, SkipValidation, model_validator
+
+from gateaudit.ingest.capture.plan import Capture
+from gateaudit.ingest.errors import PolicyError
+from gateaudit.ingest.yaml_document import Settings, suggest
+from gateaudit.policies.limits import Limit, Override
+from gateaudit.policies.match import CallerKey, Many, Match, PathPattern
+from gateaudit.policies.rules.base import Rule
+from gateaudit.policies.units import MINUTE, SECOND, Duration, RateField, Share
+
+FORMAT_VERSION = 1
+
+Behaviour = Literal["ignores", "pauses", "retries"]
+
+
+class Caller(Settings):
+    name: str | None = None
+    tier: str | None = None
+    rate: RateField | None = None
+    """Overrides every limit that is keyed by caller and has this period."""
+    limits: dict[str, Override] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) and "/" not in value else value
+
+
+class Client(Settings):
+    """What the API tells clients to do after a refusal. The forecast assumes it of newcomers."""
+
+    behaviour: Behaviour = "retries"
+    wait: Duration = SECOND
+    """For a refusal that does not say how long to wait."""
+    jitter: Duration = 5 * SECOND
+    factor: Annotated[float, Field(ge=1, le=10)] = 2
+    max_wait: Duration = 5 * MINUTE
+    attempts: Annotated[int, Field(ge=1, le=1000)] = 3
+
+
+class AuditSettings(Settings):
+    exclude: Many[Match] = ()
+    min_coverage: Share = 0.9
+    idempotency_header: str = "Idempotency-Key"
+
+
+class Waiver(Settings):
+    rule: str
+    reason: Annotated[str, Field(min_length=1)]
+    expires: date
+    match: Match | None = None
+    fingerprint: str | None = None
+
+
+class Policy(Settings):
+    version: Annotated[Literal[1], BeforeValidator(lambda each: 1 if each == "1" else each)] = 1
+    description: str = ""
+    limits: tuple[Limit, ...] = ()
+    callers: dict[CallerKey, Caller] = {}
+    routes: dict[str, Many[PathPattern]] = {}
+    client: Client = Field(default_factory=lambda: Client())
+    audit: AuditSettings = Field(default_factory=lambda: AuditSettings())
+    rules: dict[str, SkipValidation[SerializeAsAny[Rule]]] = {}
+    waivers: tuple[Waiver, ...] = ()
+
+    name: str = Field("default", exclude=True)
+    """The preset's name or the file's path."""
+    rule_lines: dict[str, int] = Field({}, exclude=True)
+    """The rules that do not come only from `default`, and their lines in the file."""
+
+    @cached_property
+    def active_limits(self) -> tuple[Limit, ...]:
+        return tuple(each for each in self.limits if each.enabled)
+
+    @cached_property
+    def limits_key(self) -> str:
+        """Equal for policies that replay alike."""
+        return self.model_dump_json(include={"limits", "callers", "routes"})
+
+    @property
+    def refusal_statuses(self) -> tuple[int, ...]:
+        return tuple(
+            sorted({each.status for each in self.limits if each.quota is not None} or {429})
+        )
+
+    def limit(self, name: str) -> Limit:
+        for each in self.limits:
+            if each.name == name:
+                return each
+        names = [each.name for each in self.limits]
+        hint = suggest(name, names) if names else "it has no limits"
+        raise PolicyError(f"the policy {self.name} has no limit named '{name}'; {hint}")
+
+    def with_limits(self, *limits: Limit, **changes: Any) -> "Policy":
+        return Policy.model_construct(**{**self._own_fields(), "limits": limits, **changes})
+
+    def replacing(self, limit: Limit, **changes: Any) -> "Policy":
+        limits = (limit if each.name == limit.name else each for each in self.limits)
+        return self.with_limits(*limits, **changes)
+
+    def with_override(self, key: str, limit: str, override: Override) -> "Policy":
+        """`key` is a caller as logged, or the name that this policy gives it."""
+        key = next((logged for logged, each in self.callers.items() if each.name == key), key)
+        caller = self.callers.get(key, Caller())
+        changed = caller.model_copy(update={"limits": caller.limits | {limit: override}})
+        return self.with_limits(*self.limits, callers=self.callers | {key: changed})
+
+    def _own_fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Policy.model_fields}
+
+    def overrides(self, limit: Limit) -> Iterator[tuple[str, Override]]:
+        """The callers for whom this limit differs."""
+        periods = {each.period_us for each in self.active_limits if "caller" in each.key}
+        for key, caller in self.callers.items():
+            if limit.name in caller.limits:
+                yield key, caller.limits[limit.name]
+            elif caller.rate and limit.rate and limit.quota is not None and "caller" in limit.key:
+                # A rate a minute must not replace a daily quota that is stacked on it.
+                fits = caller.rate.period_us == limit.period_us or caller.rate.count is None
+                if fits or caller.rate.period_us not in periods:
+                    yield key, Override(rate=caller.rate)
+
+    def requires(self, rule_id: str) -> bool:
+        """Whether leaving this rule unchecked leaves the audit without proof."""
+        return rule_id in self.rule_lines or self.rules[rule_id].judges_limits
+
+    def capture(self, *, rules: bool = True) -> Capture:
+        """What ingest must keep for this policy. Without `rules`, only what the replay reads."""
+        matches = [m for each in self.limits for m in (each.match, *(c.match for c in each.cost))]
+        enabled = [each for each in self.rules.values() if each.enabled]
+        probes = set()
+        if rules:
+            matches += [*self.audit.exclude, *(each.match for each in self.waivers if each.match)]
+            matches += [match for rule in enabled for match in rule.matches()]
+            probes = {probe for rule in enabled for probe in rule.probes(self)}
+        probes |= {probe for match in matches for probe in match.probes()}
+        secrets = frozenset(secret for rule in enabled for secret in rule.secrets())
+        return Capture(frozenset(probes), secrets, bodies=rules or bool(probes))

@@ -1,0 +1,26 @@
+version: 1
+description: The rules that hold for any API. Every policy starts from these.
+
+rules:
+  leak.value:
+    # Not JWTs or opaque tokens: a token endpoint exists to return those.
+    well_known: true
+  header.value:
+  # The limit rules are off until a policy has limits.
+  limit.unenforced:
+  limit.premature:
+  limit.drift:
+  limit.near:
+  warning.operation:
+    headers: [Deprecation, Sunset, Warning]
+  retry.early:
+  retry.hopeless:
+    advice:
+      400: correct the request
+      401: check the credential
+      403: check the permissions
+      404: check the id and the access to it
+      409: read the current state first
+      413: send a smaller body
+      422: correct what the server rejected
+  leak.url:

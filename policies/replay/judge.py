@@ -1,0 +1,240 @@
+"""Judging a log's own outcomes against its limits, so leniently that a faithful gateway passes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from gateaudit.ingest.sql import any_of
+from gateaudit.policies.limits import BUCKETS, Limit
+from gateaudit.policies.replay import engine
+from gateaudit.policies.replay.binding import Binding, bind, unchecked_subjects
+from gateaudit.policies.replay.interface import Bounds, Doubt, Settings
+from gateaudit.policies.replay.limiter import Limiter, penalty_of
+from gateaudit.policies.replay.traffic import NO_STATUS, Batch, Flags, Integers, Traffic
+from gateaudit.policies.units import MINUTE, SECOND
+from gateaudit.policies.view import View
+
+# From arrival to the limiter. A refusal's own duration shows when it is longer than this.
+_LEAST_LATENCY_US = 25_000
+_MOST_LATENCY_US = 2 * SECOND
+_ASSUMED_DURATION_US = 5 * SECOND
+_CLIENT_LEFT = 499
+_MOST_ADVERTISED_LIMITS = 1000
+MOST_NEAR = 50
+"""Requests with more than this many remaining are never near a limit."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    applicable: int = 0
+    checked: int = 0
+
+
+@dataclass(frozen=True)
+class Judgement:
+    table: str
+    """`id`, `verdict` (unenforced, premature, drift or near), `limit_name`, `stated`, `remaining`."""
+    served: Coverage
+    refused: Coverage
+    advertised: Coverage
+
+
+def judge(view: View, *, prefer_advertised: bool, near: int) -> Judgement:
+    return _Judge(view, prefer_advertised, near).run()
+
+
+class _Judge:
+    def __init__(self, view: View, prefer_advertised: bool, near: int) -> None:
+        self._view, self._near = view, near
+        policy, snapshot = view.policy, view.snapshot
+        self._statuses = policy.refusal_statuses
+        refused = any_of(f"status = {each}" for each in self._statuses)
+        early_us, late_us = self._uncertainty(refused)
+        self._starts = self._log_starts() - early_us
+        self._doubt = Doubt(late_us + early_us, int(self._starts[0]))
+        # A refusal may have been decided after any request that arrived about then.
+        order_us = f"time_us - {early_us} + if({refused}, {self._doubt.late_us}, 0)"
+        self._traffic = Traffic.for_one_pass(
+            view,
+            policy.active_limits,
+            order_us,
+            advertised="advertised_limit",
+            tells_remaining="advertised_remaining IS NOT NULL",
+            refused=f"coalesce({refused}, false)",
+        )
+        self._stated = bind(self._traffic, policy)
+        self._advertised: Integers = self._traffic.subjects["advertised"].fill_null(-1).to_numpy()
+        self._bindings = self._as_advertised() if prefer_advertised else self._stated
+        self._table = snapshot.materialize(
+            "SELECT 0::BIGINT AS id, '' AS verdict, '' AS limit_name, 0::BIGINT AS stated, "
+            "0::BIGINT AS remaining LIMIT 0"
+        )
+
+    def _uncertainty(self, refused: str) -> tuple[int, int]:
+        """How long before and after its logged arrival a request may have been decided."""
+        snapshot = self._view.snapshot
+        traits = [snapshot.manifest.sources[number].traits for number in snapshot.spans]
+        slowest = snapshot.rows(
+            f"SELECT max(end_us - time_us) AS us FROM {self._view.name} WHERE {refused}"
+        )
+        latency = min(max(slowest[0]["us"] or 0, _LEAST_LATENCY_US), _MOST_LATENCY_US)
+        early = 0
+        if any(each.only_end_known for each in traits):
+            early = _ASSUMED_DURATION_US + max(
+                map(_longest_delay_us, self._view.policy.active_limits)
+            )
+        return early, latency + max((each.resolution_us for each in traits), default=0)
+
+    def _log_starts(self) -> Integers:
+        """The start of the log, and the end of each gap between its files."""
+        snapshot = self._view.snapshot
+        starts, covered = [snapshot.extent[1] or 0], snapshot.extent[1] or 0
+        for first, last in sorted(each[1:] for each in snapshot.spans.values()):
+            starts += [first] if first > covered + MINUTE else []
+            covered = max(covered, last)
+        return np.array(starts)
+
+    def _bounds(self, limit: Limit) -> Bounds:
+        bounds: Bounds = engine.ALGORITHMS[limit.algorithm].bounds(limit, self._doubt)
+        return bounds
+
+    def _floor(self, limit: Limit) -> list[Settings]:
+        floor = self._bounds(limit).floor._replace(**penalty_of(limit))
+        if limit.penalty:
+            floor = floor._replace(penalty_us=limit.penalty.longest_us + 3 * self._doubt.late_us)
+        return [floor]
+
+    def _advertiser(self) -> Integers:
+        """For each subject, the limit that its headers speak of: one that they fit, or the first."""
+        found = np.full(len(self._advertised), -1)
+        for fitting_only in (False, True):
+            for binding in reversed(self._stated):
+                fits = self._advertised == _quotas(binding)
+                fits |= self._advertised == _quotas(binding, "capacity")
+                chosen = binding.applies & (
+                    fits if fitting_only else binding.limit.rate is not None
+                )
+                found[chosen] = binding.position
+        return found
+
+    def _as_advertised(self) -> list[Binding]:
+        advertiser, bindings = self._advertiser(), []
+        for binding in self._stated:
+            differs = (advertiser == binding.position) & (self._advertised > 0)
+            differs &= self._advertised != _quotas(binding, "capacity")
+            counts, which = np.unique(self._advertised[differs], return_inverse=True)
+            if 0 < len(counts) <= _MOST_ADVERTISED_LIMITS and binding.limit.quota is not None:
+                variant = binding.variant.copy()
+                variant[differs] = len(binding.variants) + which
+                more = [binding.limit.with_quota(min(each, 10**6)) for each in counts.tolist()]
+                binding = replace(binding, variants=[*binding.variants, *more], variant=variant)
+            bindings.append(binding)
+        return bindings
+
+    def run(self) -> Judgement:
+        traffic = self._traffic
+        applies = np.logical_or.reduce([each.applies for each in self._bindings])
+        unknown = unchecked_subjects(traffic, self._bindings)
+        if applies.any():
+            for found in self._verdicts(applies & ~unknown):
+                self._view.snapshot.store_table(self._table, found, append=True)
+        coarse = [b.applies for b in self._bindings if self._is_too_coarse(b.limit)]
+        sure = applies & ~np.logical_or.reduce([unknown, *coarse])
+        if "status" not in self._view.snapshot.columns:
+            sure[:] = False
+        relevant, refused = applies | unknown, traffic.flags("refused")
+
+        def coverage(of: Flags, checked: Flags) -> Coverage:
+            return Coverage(
+                int(traffic.requests[of].sum()), int(traffic.requests[of & checked].sum())
+            )
+
+        has_status = "status" in self._view.snapshot.columns
+        return Judgement(
+            self._table,
+            coverage(relevant & ~refused, sure),
+            coverage(relevant & (refused | (not has_status)), sure),
+            coverage(relevant, applies & (self._advertised >= 0)),
+        )
+
+    def _is_too_coarse(self, limit: Limit) -> bool:
+        span_us = limit.period_us
+        if limit.algorithm in BUCKETS:
+            span_us = 2 * span_us * (limit.capacity or 1) // (limit.quota or 1)
+        return self._doubt.late_us >= max(span_us, SECOND)
+
+    def _verdicts(self, known: Flags) -> Iterator[pa.Table]:
+        traffic, bindings = self._traffic, self._bindings
+        requests, refused_subjects = traffic.requests, traffic.flags("refused")
+        ceilings = Limiter.bound(bindings, requests, lambda each: self._bounds(each).ceilings)
+        floors = Limiter.bound(bindings if refused_subjects.any() else [], requests, self._floor)
+        silent = ~traffic.flags("tells_remaining")
+        stated = Limiter.bound(bindings if silent.any() else [], requests)
+        advertiser = self._advertiser()
+        first = np.argmax([each.applies for each in bindings], axis=0)
+        quotas = np.array([_quotas(each) for each in bindings])
+        stated_quotas = np.array([_quotas(each) for each in self._stated])
+        drifts = (advertiser >= 0) & (self._advertised >= 0)
+        for binding in self._stated:
+            for amount in ("quota", "capacity"):
+                drifts &= ~binding.applies | (self._advertised != _quotas(binding, amount))
+        capacities = [np.where(b.applies, _quotas(b, "capacity"), MOST_NEAR * 2) for b in bindings]
+        near = np.minimum(self._near, (np.min(capacities, axis=0) - 1) // 2)
+        names = pa.array([each.limit.name for each in bindings])
+        for batch in traffic.batches():
+            refused = refused_subjects[batch.subject]
+            unsure = (batch.status == NO_STATUS) | (batch.status == _CLIENT_LEFT)
+            logged = np.where(refused, engine.REFUSED, engine.SERVED).astype(np.int8)
+            over = ceilings.decide(batch, ((refused | unsure) * engine.REFUSED).astype(np.int8))
+            premature = refused & ~floors.decide(batch, logged).limited & known[batch.subject]
+            premature[premature] = self._is_past_the_start(batch[premature])
+            remaining = stated.decide(batch, logged).remaining
+            close = (remaining <= near[batch.subject]) & silent[batch.subject] & ~refused
+            for verdict, hits, limits, amounts in (
+                ("unenforced", over.limited & ~refused & ~unsure, over.limit, quotas),
+                ("premature", premature, first[batch.subject], quotas),
+                ("drift", drifts[batch.subject], advertiser[batch.subject], stated_quotas),
+                ("near", close, first[batch.subject], quotas),
+            ):
+                if hits.any():
+                    yield pa.table(
+                        [
+                            batch.id[hits],
+                            pa.repeat(verdict, int(hits.sum())),
+                            names.take(limits[hits]),
+                            amounts[limits[hits], batch.subject[hits]],
+                            remaining[hits],
+                        ],
+                        ["id", "verdict", "limit_name", "stated", "remaining"],
+                    )
+
+    def _is_past_the_start(self, refusals: Batch) -> Flags:
+        """Requests from before the log, or from a gap in it, may have used the quota up."""
+        arrived = refusals.time_us - self._doubt.late_us
+        latest = (np.searchsorted(self._starts, arrived, side="right") - 1).clip(0)
+        past = np.ones(len(refusals), bool)
+        for start in np.unique(latest).tolist():
+            doubt = Doubt(self._doubt.late_us, int(self._starts[start]))
+            for binding in self._bindings:
+                module = engine.ALGORITHMS[binding.limit.algorithm]
+                memories = [
+                    module.bounds(each, doubt).memory_us
+                    + (each.penalty.longest_us if each.penalty else 0)
+                    for each in binding.variants
+                    if each.quota is not None
+                ]
+                early = arrived - doubt.log_start_us < max(memories, default=0)
+                past &= ~(early & (latest == start) & binding.applies[refusals.subject])
+        return past
+
+
+def _quotas(binding: Binding, amount: str = "quota") -> Integers:
+    return np.array([getattr(each, amount) or 0 for each in binding.variants])[binding.variant]
+
+
+def _longest_delay_us(limit: Limit) -> int:
+    if limit.algorithm != "nginx" or limit.nodelay or not limit.quota:
+        return 0
+    return max((limit.burst or 0) - limit.delay, 0) * limit.period_us // limit.quota

@@ -1,0 +1,109 @@
+"""Response headers that must be there, must repeat the request's, or carry a warning."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from gateaudit.ingest.capture.plan import Probe
+from gateaudit.ingest.sql import all_of, any_of, literal
+from gateaudit.ingest.yaml_document import Settings
+from gateaudit.policies.match import Many, Match
+from gateaudit.policies.rules.base import Check, Rule, Severity, api_answered, when
+from gateaudit.policies.view import View
+
+if TYPE_CHECKING:
+    from gateaudit.policies.model import Policy
+
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
+
+
+def header_value(
+    name: str, side: Literal["request_header", "response_header"] = "response_header"
+) -> Probe:
+    return Probe(side, "value", (name.lower().replace("_", "-"),))
+
+
+class Requirement(Settings):
+    headers: Many[HeaderName]
+    match: Match | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_header(cls, value: Any) -> Any:
+        return {"headers": value} if isinstance(value, str) else value
+
+
+class HeaderMissing(Rule):
+    summary = "A required response header is absent"
+    fix = (
+        "Set the header on every such response, errors included (in nginx, `add_header … always`)."
+    )
+    needs = "the required response headers, and the caller where a requirement depends on it"
+
+    require: Many[Requirement] = ()
+
+    def is_on(self, policy: "Policy") -> bool:
+        return self.enabled and bool(self.require)
+
+    def check(self, view: View) -> Check:
+        conditions: dict[str, list[str]] = {}
+        for each in self.require:
+            for header in each.headers:
+                conditions.setdefault(header, []).append(when(each.match, view))
+        wanted = {header: any_of(each) for header, each in conditions.items()}
+        lacks = {
+            name: f"{each} AND NOT {view.sent('response', name)}" for name, each in wanted.items()
+        }
+        return Check(
+            f"{api_answered(view)} AND {any_of(dict.fromkeys(wanted.values()))}",
+            all_of(f"({each}) IS NOT NULL" for each in lacks.values()),
+            [(each, literal(f"no {name}")) for name, each in lacks.items()],
+        )
+
+
+class HeaderEcho(Rule):
+    summary = "The response's request id differs from the client's"
+    fix = "Return the id that the client sent, and make one up only when there is none."
+    needs = "the header on both the request and the response"
+
+    header: HeaderName = "X-Request-Id"
+
+    def probes(self, policy: "Policy") -> Iterable[Probe]:
+        return [Probe("request_header", "echo", (self.header.lower(),))]
+
+    def check(self, view: View) -> Check:
+        [probe] = self.probes(view.policy)
+        return Check(
+            f"{api_answered(view)} AND {view.sent('request', self.header)}",
+            f"{view.logged('response', self.header)} AND {view.snapshot.captured(probe)}",
+            [(f"NOT {view.snapshot.probe(probe)}", literal(f"another {self.header}"))],
+        )
+
+
+class WarningOperation(Rule):
+    summary = "A successful response carries a warning header"
+    fix = "Pass the text and the correlation id to the administrator. Do not repeat the command."
+    needs = "the warning headers, ingested with this policy"
+
+    severity: Severity = "warning"
+    headers: Many[HeaderName] = ()
+
+    def is_on(self, policy: "Policy") -> bool:
+        return self.enabled and bool(self.headers)
+
+    def probes(self, policy: "Policy") -> Iterable[Probe]:
+        return map(header_value, self.headers)
+
+    def check(self, view: View) -> Check:
+        faults = [
+            (
+                view.sent("response", name),
+                f"concat_ws(': ', {literal(name)}, {view.snapshot.probe(header_value(name))})",
+            )
+            for name in self.headers
+        ]
+        # The policy's own headers come first. A log that has those need not have the generic ones.
+        checked = view.logged("response", self.headers[0])
+        applies = view.where_logged("status", "status BETWEEN 200 AND 399")
+        return Check(applies, checked, faults, evidence="'correlation id ' || correlation_id")

@@ -1,0 +1,1 @@
+"""Questions that the replay answers: what if, what changes, which limit, and which is in force."""

@@ -1,0 +1,1 @@
+"""From results to text, JSON, SARIF, JUnit, Markdown, HTML and figures."""

@@ -1,0 +1,173 @@
+"""A sweep, a recommendation and an inference, as documents and as JSON."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gateaudit.ingest.store.snapshot import Snapshot
+from gateaudit.policies.loader import policy_yaml
+from gateaudit.policies.whatif.infer import Guess, Inference
+from gateaudit.policies.whatif.recommend import FITTED_SHARE, Advice, Outcome, Recommendation
+from gateaudit.policies.whatif.sweep import Candidate
+from gateaudit.reports.document import Block, Heading, Item, Percent, Table, counted
+from gateaudit.reports.simulation import SHOWN_ROWS, agreement_line
+from gateaudit.reports.store import extent_json, extent_line, problem_blocks
+
+
+def _bar(share: float, most: float) -> str:
+    return "█" * round(30 * share / most) if most else ""
+
+
+def sweep_document(snapshot: Snapshot, candidates: Sequence[Candidate]) -> Iterator[Block]:
+    yield f"{counted(len(candidates), 'candidate')} on {extent_line(snapshot)}"
+    most = max(each.limited_share for each in candidates)
+    yield Table(
+        (
+            ", ".join(each.partition("=")[0] for each in candidates[0].edits),
+            "refused",
+            "share",
+            "callers",
+            "",
+        ),
+        [
+            (
+                c.value,
+                c.limited,
+                Percent(c.limited_share),
+                c.limited_callers,
+                _bar(c.limited_share, most),
+            )
+            for c in candidates
+        ],
+    )
+
+
+def sweep_json(snapshot: Snapshot, candidates: Sequence[Candidate]) -> dict[str, Any]:
+    return {
+        **extent_json(snapshot),
+        "candidates": [{"value": c.value, **vars(c)} for c in candidates],
+    }
+
+
+def outcome_line(outcome: Outcome) -> str:
+    return (
+        f"refuses {outcome.limited:,} of {counted(outcome.requests, 'request')} "
+        f"({Percent(outcome.limited_share)}) and {outcome.limited_callers:,} of "
+        f"{counted(outcome.callers, 'caller')}"
+    )
+
+
+def recommendation_document(snapshot: Snapshot, recommendation: Recommendation) -> Iterator[Block]:
+    target = recommendation.target
+    goals = [
+        f"{share * 100:g}% of {noun}" for noun, share in vars(target).items() if share is not None
+    ]
+    yield f"The lowest limits that refuse at most {' and '.join(goals)}, on {extent_line(snapshot)}"
+    for advice in recommendation.advice:
+        yield from _advice_blocks(advice, recommendation)
+    if recommendation.capped:
+        yield Heading("Capped by today's limit, so their real demand is unknown")
+        yield Table.of(
+            recommendation.capped[:SHOWN_ROWS],
+            caller="caller",
+            observed_limited="refused in the log",
+        )
+
+
+def _advice_blocks(advice: Advice, recommendation: Recommendation) -> Iterator[Block]:
+    yield Heading(f"{advice.limit.name}: {advice.limit.describe()}")
+    yield f"It {outcome_line(advice.outcome)}."
+    if advice.fitted_early and advice.later:
+        holds = "meets" if advice.later.meets(recommendation.target) else "misses"
+        yield (
+            f"Fitted on the first {FITTED_SHARE:.0%} of the time alone, the answer is "
+            f"{advice.fitted_early.describe()}. On the rest that {outcome_line(advice.later)}, "
+            f"which {holds} the target."
+        )
+    most = max(each.limited_share for each in advice.curve)
+    yield Table(
+        ("limit", "refused", "share", "callers", ""),
+        [
+            (
+                o.quota,
+                o.limited,
+                Percent(o.limited_share),
+                o.limited_callers,
+                _bar(o.limited_share, most),
+            )
+            for o in advice.curve
+        ],
+    )
+    if advice.outliers:
+        yield (
+            f"{counted(len(advice.outliers), 'outlier')} did not set this answer. With them it is "
+            f"{advice.with_outliers.describe()}. The policy gives each an override at its peak; "
+            "remove it where the traffic is abuse."
+        )
+        rows = [
+            (each["caller"], each["peak"], each["override"].get("rate")) for each in advice.outliers
+        ]
+        yield Table(("caller", "peak in a period", "override"), rows)
+
+
+def recommendation_json(snapshot: Snapshot, recommendation: Recommendation) -> dict[str, Any]:
+    own = {key: value for key, value in vars(recommendation).items() if key != "policy"}
+    return {**extent_json(snapshot), **own}
+
+
+def _described(guess: Guess) -> str:
+    overrides = (
+        f", with {counted(len(guess.policy.callers), 'override')}" if guess.policy.callers else ""
+    )
+    return "; and ".join(each.describe() for each in guess.policy.limits) + overrides
+
+
+def inference_document(snapshot: Snapshot, inference: Inference) -> Iterator[Block]:
+    yield f"{counted(inference.refusals, 'refusal')} in {extent_line(snapshot)}"
+    if inference.best:
+        yield Heading(f"Enforced: {_described(inference.best)}")
+        yield agreement_line(inference.best.agreement)
+    if inference.runners_up:
+        yield Heading("Runners-up")
+        rows = [
+            (_described(g), Percent(g.agreement.share or 0), g.agreement.missed, g.agreement.extra)
+            for g in inference.runners_up
+        ]
+        yield Table(("limits", "agreement", "missed", "extra"), rows)
+    if inference.declared:
+        yield Heading("Declared")
+        yield agreement_line(inference.declared)
+        yield from (
+            Item("-", each)
+            for each in inference.differences or ["the gateway enforces what is declared"]
+        )
+    yield from problem_blocks(inference.notes, "Notes")
+
+
+def inferred_yaml(best: Guess, runners_up: Sequence[Guess]) -> str:
+    comments = [f"Inferred from a log. {agreement_line(best.agreement)}."]
+    comments += [
+        f"Runner-up at {Percent(g.agreement.share or 0)}: {_described(g)}" for g in runners_up
+    ]
+    return "".join(f"# {each}\n" for each in comments) + policy_yaml(best.policy)
+
+
+def inference_json(snapshot: Snapshot, inference: Inference) -> dict[str, Any]:
+    def plain(guess: Guess) -> dict[str, Any]:
+        overrides = guess.policy.model_dump(mode="json", exclude_defaults=True).get("callers", {})
+        counts = {"missed": guess.agreement.missed, "extra": guess.agreement.extra}
+        return {
+            "limits": guess.policy.limits,
+            "callers": overrides,
+            "agreement": guess.agreement.share,
+            **counts,
+        }
+
+    return {
+        **extent_json(snapshot),
+        "observed_limited": inference.refusals,
+        **(plain(inference.best) if inference.best else {"limits": [], "agreement": None}),
+        "runners_up": list(map(plain, inference.runners_up)),
+        "declared_agreement": inference.declared and inference.declared.share,
+        "differences": inference.differences,
+        "notes": inference.notes,
+    }

@@ -1,0 +1,235 @@
+"""A replay, with its plan, forecast or explanation, as a document and as JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow.compute as pc
+
+from gateaudit.ingest.store.snapshot import Row
+from gateaudit.policies.whatif.explain import Explanation
+from gateaudit.policies.whatif.plan import Plan
+from gateaudit.policies.whatif.simulate import Agreement
+from gateaudit.policies.whatif.study import Study
+from gateaudit.reports.document import Block, Heading, Item, Percent, Table, cell, counted
+from gateaudit.reports.store import extent_json, extent_line, problem_blocks
+
+SHOWN_ROWS = 10
+_COUNTS = ("requests", "limited", "delayed", "observed_limited")
+
+
+def client_name(row: Row) -> str:
+    return str(row["caller"] or f"{row['client_ip'] or 'no address'} (no caller)")
+
+
+def agreement_line(agreement: Agreement) -> str:
+    return (
+        f"{Percent(agreement.share or 0)} of decisions agree with the log: of "
+        f"{counted(agreement.observed, 'logged refusal')} {agreement.missed:,} were missed, "
+        f"and {agreement.extra:,} others are extra"
+    )
+
+
+def simulation_document(study: Study) -> Iterator[Block]:
+    simulation = study.simulation
+    if study.explanation:
+        yield from explanation_blocks(study.explanation)
+        yield from problem_blocks(simulation.problems)
+        return
+    yield f"Replay under {simulation.policy.name}: {extent_line(simulation.snapshot)}"
+    yield (
+        f"{simulation.limited:,} refused ({Percent(simulation.limited_share)}), "
+        f"affecting {counted(simulation.limited_clients, 'caller')}"
+    )
+    if simulation.delayed:
+        delays = simulation.delays()
+        yield f"{simulation.delayed:,} delayed: median {delays['median_ms']:,.0f} ms, longest {delays['max_ms']:,.0f} ms"
+    if simulation.unchecked:
+        yield f"{simulation.unchecked:,} not replayed, as their caller, address or duration is unknown"
+    if study.plan:
+        yield from _plan_blocks(study.plan)
+    yield from _breakdowns(study)
+    yield from forecast_blocks(study)
+    if study.calibrated.agreement.observed or study.hints:
+        own = study.calibrated is simulation
+        yield Heading("Calibration" if own else "Calibration of the policy before the change")
+        yield agreement_line(study.calibrated.agreement)
+        yield from (Item("-", each) for each in study.hints)
+    yield from problem_blocks(study.breaches, "Over budget")
+    yield from problem_blocks(simulation.problems)
+
+
+def _breakdowns(study: Study) -> Iterator[Block]:
+    simulation = study.simulation
+    yield Heading("By limit")
+    yield Table.of(
+        simulation.by_limit(),
+        limit="limit",
+        settings="settings",
+        requests="requests",
+        limited="refused",
+    )
+    if not simulation.limited + simulation.delayed:
+        return
+    counts = {"limited": "refused"} | ({"delayed": "delayed"} if simulation.delayed else {})
+    affected = [
+        row for row in study.clients[:SHOWN_ROWS].to_pylist() if row["limited"] + row["delayed"]
+    ]
+    yield Heading("By caller")
+    yield Table.of(
+        [row | {"name": client_name(row)} for row in affected],
+        name="caller",
+        requests="requests",
+        **counts,
+        observed_limited="refused in the log",
+    )
+    yield Heading("By route")
+    yield Table.of(simulation.by_route(SHOWN_ROWS), route="route", requests="requests", **counts)
+    yield Heading("By time")
+    yield Table.of(simulation.by_time(12), time="from (UTC)", **counts)
+
+
+def forecast_blocks(study: Study) -> Iterator[Block]:
+    if (forecast := study.forecast) is None:
+        return
+    yield Heading("Forecast, with clients reacting")
+    cases = {"forecast": forecast.expected}
+    cases |= {f"if each newcomer {name}": each for name, each in forecast.alternatives.items()}
+    rows: list[list[Any]] = [["plain replay", study.simulation.limited, *[None] * 5]]
+    rows += [
+        [
+            name,
+            r.limited,
+            r.failed,
+            r.unfinished,
+            r.median_wait_s,
+            r.p95_wait_s,
+            Percent(r.extra_load),
+        ]
+        for name, r in cases.items()
+    ]
+    yield Table(
+        ("", "refused", "failed", "left waiting", "median wait (s)", "p95 wait (s)", "extra load"),
+        rows,
+    )
+    worst = study.clients.sort_by([("forecast_limited", "descending")])[:SHOWN_ROWS].to_pylist()
+    yield ""
+    yield Table(
+        ("caller", "behaviour", "plain replay", "forecast"),
+        [
+            (
+                client_name(r),
+                r["behaviour"] + ("" if r["learned"] else " (assumed)"),
+                r["limited"],
+                r["forecast_limited"],
+            )
+            for r in worst
+            if r["limited"] + r["forecast_limited"]
+        ],
+    )
+    yield from problem_blocks(forecast.assumptions, "Assumptions")
+
+
+def _callers(study: Study) -> list[Row]:
+    """Requests without a caller make one row for guests, and one for the unknown."""
+    named = study.clients["caller"].is_valid()
+    shown = [
+        "caller",
+        "caller_kind",
+        *_COUNTS,
+        "forecast_limited",
+        *(["behaviour"] if study.forecast else []),
+    ]
+    rows: list[Row] = study.clients.filter(named).select(shown).to_pylist()
+    others = study.clients.filter(pc.invert(named))
+    for kind in sorted(others["caller_kind"].unique().to_pylist()):
+        own = others.filter(pc.equal(others["caller_kind"], kind))
+        sums = {name: pc.sum(own[name]).as_py() for name in (*_COUNTS, "forecast_limited")}
+        rows.append({"caller": None, "caller_kind": kind, **sums})
+    return rows
+
+
+def simulation_json(study: Study) -> dict[str, Any]:
+    simulation, agreement = study.simulation, study.simulation.agreement
+    calibrated = study.calibrated.agreement
+    return {
+        "policy": simulation.policy.name,
+        **extent_json(simulation.snapshot),
+        "limited": simulation.limited,
+        "limited_share": simulation.limited_share,
+        "limited_callers": simulation.limited_clients,
+        "delayed": simulation.delayed,
+        "unchecked": simulation.unchecked,
+        "observed_limited": agreement.observed,
+        "agreement": agreement.share,
+        "missed": agreement.missed,
+        "extra": agreement.extra,
+        "calibration": {**vars(calibrated), "agreement": calibrated.share, "hints": study.hints},
+        "problems": simulation.problems,
+        "over_budget": study.breaches,
+        "plan": study.plan,
+        "forecast": study.forecast
+        and {k: v for k, v in vars(study.forecast).items() if k != "clients"},
+        "explanation": study.explanation,
+        "limits": simulation.by_limit(),
+        "routes": simulation.by_route(),
+        "timeline": simulation.by_time(),
+        "callers": _callers(study),
+    }
+
+
+def _plan_blocks(plan: Plan) -> Iterator[Block]:
+    yield Heading(f"Plan against {plan.against}")
+    for change in plan.changes:
+        sign = "~" if change.before and change.after else "+" if change.after else "-"
+        yield Item(
+            sign, f"{change.limit}: {' → '.join(filter(None, (change.before, change.after)))}"
+        )
+    yield (
+        f"Plan: {plan.newly_refused:,} newly refused, {plan.newly_admitted:,} newly admitted, "
+        f"{counted(plan.newly_limited_callers, 'caller')} refused for the first time "
+        f"({plan.limited_before:,} → {plan.limited_after:,} refusals)"
+    )
+    for heading, rows in (
+        ("Most affected", plan.most_affected),
+        ("Refused for the first time", plan.first_time),
+    ):
+        if rows:
+            yield Heading(heading)
+            named = [row | {"name": client_name(row)} for row in rows[:SHOWN_ROWS]]
+            yield Table.of(
+                named,
+                name="caller",
+                requests="requests",
+                before="refused before",
+                after="refused after",
+            )
+
+
+def _request_line(request: Row) -> str:
+    time = f"{cell(request['time'])}.{request['time'].microsecond // 1000:03}"
+    target = " ".join(filter(None, (request["method"], request["path"])))
+    return (
+        f"{time} {target} ({request['file']}:{request['line']}, logged {cell(request['status'])})"
+    )
+
+
+def explanation_blocks(explanation: Explanation) -> Iterator[Block]:
+    yield f"{_request_line(explanation.request)} by {client_name(explanation.request)}"
+    if explanation.limited:
+        yield f"Refused by '{explanation.limit}'. A retry would be admitted after {explanation.wait_s:.3f} s."
+    elif explanation.wait_s:
+        yield f"Admitted after a delay of {explanation.wait_s:.3f} s."
+    else:
+        yield "Admitted." if explanation.limits else "Admitted: no limit applies."
+    for name in explanation.unchecked:
+        yield f"'{name}' may apply, but the log lacks its key."
+    for state in explanation.limits:
+        yield Heading(f"{state.limit}: {state.settings}")
+        full = "full: " if state.refuses else ""
+        yield f"{full}{state.used:,} of {state.capacity:,} used before this request; resets in {state.reset_s:.3f} s"
+        if state.earlier:
+            yield Item(
+                "Used by:",
+                f"the latest {len(state.earlier)}",
+                list(map(_request_line, state.earlier)),
+            )

@@ -1,0 +1,107 @@
+"""What a store holds, and what an ingest added to it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gateaudit.ingest.run import Ingested
+from gateaudit.ingest.store.snapshot import Row, Snapshot, from_us
+from gateaudit.policies.units import SECOND, format_duration
+from gateaudit.reports.document import Block, Heading, Item, Table, cell, counted
+
+_WANTED = {
+    "caller": "the API key or consumer name, for limits by caller and for retries",
+    "client_ip": "the client's address, for limits by address",
+    "status": "the status, to compare a replay with what happened",
+    "duration_ms": "the request time, to tell arrival from completion",
+    "request_header_names": "request headers, for conventions and idempotency",
+    "response_header_names": "response headers, for the header rules and warnings",
+    "response_body_state": "response bodies, for the leak and error-body rules",
+    "request_body_state": "request bodies, to recognise a repeated POST",
+}
+
+
+def lacks(snapshot: Snapshot) -> list[str]:
+    """What to log for a full audit."""
+    if not snapshot.spans:
+        return []
+    found = [text for column, text in _WANTED.items() if column not in snapshot.columns]
+    if any(snapshot.manifest.sources[n].traits.resolution_us >= SECOND for n in snapshot.spans):
+        found.append("times in milliseconds, to tell which requests a limit refuses")
+    return found
+
+
+def source_rows(snapshot: Snapshot, most: int) -> list[Row]:
+    """The latest sources."""
+    rows = []
+    for source in snapshot.sources[::-1][:most]:
+        count, first, last = snapshot.spans.get(source.number, (0, 0, 0))
+        times = {
+            "first_seen": from_us(first) if count else None,
+            "last_seen": from_us(last) if count else None,
+        }
+        resolution = format_duration(source.traits.resolution_us) if count else None
+        rows.append(
+            {
+                "file": source.file,
+                "format": source.format,
+                "requests": count,
+                **times,
+                "resolution": resolution,
+            }
+        )
+    return rows
+
+
+def extent_line(snapshot: Snapshot) -> str:
+    count, first, last = snapshot.extent
+    span = f" from {cell(from_us(first))} to {cell(from_us(last))} UTC" if first and last else ""
+    rejected = f", {counted(snapshot.rejected_lines, 'rejected line')}" if snapshot.rejected else ""
+    return f"{counted(count, 'request')}{span}{rejected}"
+
+
+def extent_json(snapshot: Snapshot) -> dict[str, Any]:
+    count, first, last = snapshot.extent
+    return {
+        "requests": count,
+        "rejected_lines": snapshot.rejected_lines,
+        "first_arrival": first and from_us(first),
+        "last_arrival": last and from_us(last),
+        "rejected": snapshot.rejected,
+    }
+
+
+def rejected_blocks(snapshot: Snapshot) -> Iterator[Block]:
+    if snapshot.rejected:
+        yield Heading("Rejected lines")
+        rows = [
+            (r.lines, f"{r.file}:{r.first_line}", f"the line {r.reason}") for r in snapshot.rejected
+        ]
+        yield Table(("lines", "first at", "reason"), rows)
+
+
+def problem_blocks(problems: list[str], heading: str = "No proof") -> Iterator[Block]:
+    if problems:
+        yield Heading(heading)
+        yield from (Item("-", each) for each in problems)
+
+
+def ingest_document(ingested: Ingested, snapshot: Snapshot) -> Iterator[Block]:
+    formats = ", ".join(
+        f"{name} ({count:,})" for name, count in ingested.formats.most_common() if name
+    )
+    repeated = (
+        f"; {ingested.repeated:,} more were already there from other files"
+        if ingested.repeated
+        else ""
+    )
+    yield f"Read {counted(ingested.files, 'file')}{formats and ': ' + formats}"
+    yield f"Added {counted(ingested.added, 'request')}{repeated}"
+    yield f"The store holds {extent_line(snapshot)}"
+    yield from rejected_blocks(snapshot)
+    yield from problem_blocks(lacks(snapshot), "For a full audit, also log")
+
+
+def ingest_json(ingested: Ingested, snapshot: Snapshot, problems: list[str]) -> dict[str, Any]:
+    own = {"files": ingested.files, "added": ingested.added, "repeated": ingested.repeated}
+    rest = {"formats": ingested.formats, "lacks": lacks(snapshot), "problems": problems}
+    return own | extent_json(snapshot) | rest

@@ -1,0 +1,1 @@
+"""A day of synthetic traffic for each preset, and the seeded script that writes it."""
