@@ -88,6 +88,10 @@ def main() -> None:
         sys.meta_path.insert(0, _WithoutPandas())
     # Importing makes many objects and little garbage.
     gc.set_threshold(100_000)
+    # Nothing here does linear algebra, yet NumPy's idle threads would spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Each block needs the memory that the one before it freed. Getting it anew costs a fifth.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
     # Unwinding, as on Ctrl-C, removes the temporary store.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

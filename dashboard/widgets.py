@@ -24,11 +24,13 @@ _COLUMNS: dict[str, Any] = {
     "id": None,
     "fingerprint": None,
     "peak_share": st.column_config.ProgressColumn(
-        "peak use", format="percent", min_value=0, max_value=1, color=COLOURS["requests"]
+        "peak use", format="percent", step=0.01, min_value=0, max_value=1, color=COLOURS["requests"]
     ),
     "trend": st.column_config.BarChartColumn(y_min=0, color=COLOURS["requests"], width="small"),
     **{
-        name: st.column_config.DatetimeColumn(format="MMM D, HH:mm:ss", timezone="UTC")
+        name: st.column_config.DatetimeColumn(
+            name.replace("_", " "), format="MMM D, HH:mm:ss", timezone="UTC"
+        )
         for name in ("time", "first_seen", "last_seen")
     },
 }
@@ -64,7 +66,7 @@ def table(
     labels: Mapping[str, str | None] | None = None,
     most_rows: int = 10,
 ) -> None:
-    """`labels` renames columns, or hides them with None."""
+    """`labels` renames columns, or hides them with None. Those that the log lacks are hidden too."""
     data = rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows)
     own_key = _clicks(key)
 
@@ -73,9 +75,9 @@ def table(
             _clicked()
             on_click(data.slice(cells[0][0], 1).to_pylist()[0])
 
-    config = (
-        {name: name.replace("_", " ") for name in data.column_names} | _COLUMNS | dict(labels or {})
-    )
+    empty = {name: None for name in data.column_names if data[name].null_count == len(data) > 0}
+    config = {name: name.replace("_", " ") for name in data.column_names}
+    config = {**config, **_COLUMNS, **(labels or {}), **empty}
     clicks: dict[str, Any] = (
         {"key": own_key, "on_select": select, "selection_mode": "single-cell"} if on_click else {}
     )

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.ingest.capture.requests import FILE_FACTS, MARK_REASONS, Capturer
-from gateaudit.ingest.framing.records import Mark, Records, flags
+from gateaudit.ingest.capture.requests import FILE_FACTS, Capturer
+from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records, flags
 from gateaudit.ingest.parse.headers import LOGGED_IF_SEEN
 from gateaudit.ingest.parse.reader import Layout
 from gateaudit.ingest.store.manifest import Segment, Traits

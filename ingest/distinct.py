@@ -15,8 +15,9 @@ Columns = dict[str, pa.Array]
 
 def distinct_rows(columns: Sequence[pa.Array]) -> tuple[Codes, Codes]:
     """Numbers the distinct rows. Returns each row's number, and one example row for each."""
-    codes, count = _encoded(columns[0])
-    for column in columns[1:]:
+    first, *others = [each for each in columns if each.null_count < len(each)] or columns[:1]
+    codes, count = _encoded(first)
+    for column in others:
         more, more_count = _encoded(column)
         if more_count > 1:
             codes, count = _encoded(pa.array(codes.astype(np.int64) * more_count + more))
@@ -43,7 +44,11 @@ def spread(values: pa.Array, codes: Codes | pa.Array) -> pa.Array:
 
 
 def columns_of(table: pa.Table) -> Columns:
-    return {name: table[name].combine_chunks() for name in table.column_names}
+    # combine_chunks copies even a single chunk.
+    return {
+        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
 
 
 def compute(
@@ -51,6 +56,19 @@ def compute(
 ) -> Columns:
     cursor.register("inputs", pa.table(inputs))
     return columns_of(cursor.sql(steps.select(outputs, "inputs")).to_arrow_table())
+
+
+def compute_where(
+    cursor: Connection, needed: pa.Array, inputs: Columns, steps: Steps, outputs: Mapping[str, str]
+) -> Columns:
+    """For work that is slow even to plan, and that few rows need. The other rows get NULL."""
+    found = compute(
+        cursor, {name: each.filter(needed) for name, each in inputs.items()}, steps, outputs
+    )
+    return {
+        name: pc.replace_with_mask(pa.nulls(len(needed), each.type), needed, each)
+        for name, each in found.items()
+    }
 
 
 def distinct(inputs: Columns) -> tuple[Columns, Codes]:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from gateaudit.ingest import fingerprint, unknown
 from gateaudit.ingest.blocks import BlockWriter, Written
 from gateaudit.ingest.capture.plan import ReadOptions
-from gateaudit.ingest.capture.requests import MARK_REASONS, Capturer
+from gateaudit.ingest.capture.requests import Capturer
 from gateaudit.ingest.detect import Detected, Detector, sample
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.framing.lines import read_lines
-from gateaudit.ingest.framing.records import MAX_RECORD_BYTES, Mark, Records
+from gateaudit.ingest.framing.records import MARK_REASONS, MAX_RECORD_BYTES, Mark, Records
 from gateaudit.ingest.framing.tables import PARQUET_MAGIC, read_parquet
 from gateaudit.ingest.inputs import STDIN, ByteStream, LogFile
 from gateaudit.ingest.sql import connect

@@ -1,5 +1,6 @@
 """Running the same functions on a Dask cluster that shares the store's file system."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ class Workers:
         """The items dealt out in runs, a few for each worker thread so that none sits idle."""
         count = min(len(items), 2 * max(sum(self._client.nthreads().values()), 1))
         bounds = [len(items) * share // count for share in range(count + 1)] if count else []
-        return [list(items[start:end]) for start, end in zip(bounds, bounds[1:], strict=False)]
+        return [list(items[start:end]) for start, end in itertools.pairwise(bounds)]
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         # Files change between runs, so Dask must not reuse the result of an equal call.

@@ -92,11 +92,11 @@ class Match(Settings):
 
     def _conditions(self, view: "View") -> Iterator[str]:
         if self.method:
-            yield view.where_logged("method", f"method IN ({literals(self.method)})")
+            yield view.where_logged("method", view.shared(f"method IN ({literals(self.method)})"))
         if self.status:
             yield view.where_logged("status", status_sql(self.status))
         if self.path:
-            yield view.where_logged("path", any_of(map(path_sql, self.path)))
+            yield view.where_logged("path", any_of(view.shared(path_sql(p)) for p in self.path))
         if self.route:
             yield view.where_logged("path", f"route IN ({literals(self.route)})")
         if self.host:
@@ -104,8 +104,9 @@ class Match(Settings):
             yield matches("host", f"^(?:{hosts})$")
         for name, values in self.query.items():
             wanted = "|".join(re.escape(each).replace(r"\*", "[^&]*") for each in values)
-            pattern = f"(?i)(?:^|&){re.escape(name)}=(?:{wanted})(?:&|$)"
-            yield f"coalesce({matches('query', pattern)}, false)"
+            pattern = f"(?:^|&){re.escape(name)}=(?i:{wanted})(?:&|$)"
+            named = f"contains(query, {literal(name + '=')})"
+            yield view.shared(case([(named, matches("query", pattern))], "false"))
         yield from self._caller_conditions(view)
         for side, types in (("request", self.request_type), ("response", self.response_type)):
             if types:

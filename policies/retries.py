@@ -16,6 +16,11 @@ from gateaudit.policies.view import View
 RETRY_WITHIN_US = 10 * MINUTE
 BODILESS = "coalesce(method, 'GET') IN ('GET', 'HEAD', 'OPTIONS', 'DELETE')"
 SAME_URL = "method, host, path, query, url_hash"
+_NO_LINKS = (
+    "(SELECT 0::BIGINT AS id, 0::BIGINT AS earlier_id, 0 AS earlier_status, '' AS earlier_key, "
+    "0e0 AS earlier_delay_s, 0::BIGINT AS earlier_end_us, 0e0 AS wait_s, 0 AS attempts, "
+    "0e0 AS first_delay_s LIMIT 0)"
+)
 
 
 def idempotency_key(header: str) -> Probe:
@@ -34,7 +39,8 @@ def body_sql() -> str:
 
 def is_traceable(view: View) -> str:
     """SQL: whether a retry of this request could be recognised."""
-    return f"client IS NOT NULL AND path IS NOT NULL AND coalesce({body_sql()}, {key_sql(view)}) IS NOT NULL"
+    identity = f"coalesce({body_sql()}, {key_sql(view)})"
+    return view.shared(f"(client IS NOT NULL AND path IS NOT NULL AND {identity} IS NOT NULL)")
 
 
 def link_retries(view: View, earlier: str) -> str:
@@ -52,6 +58,8 @@ def link_retries(view: View, earlier: str) -> str:
 def _link(view: View, earlier: str) -> str:
     snapshot, key = view.snapshot, key_sql(view)
     target = f"hash(client, {SAME_URL})"
+    if not snapshot.has_rows(f"{view.name} WHERE {earlier}"):
+        return _NO_LINKS
     links = snapshot.table(
         f"""
         WITH candidates AS (

@@ -1,13 +1,15 @@
 """The stored requests as a policy sees them, with its names for callers, tiers and routes."""
 
 import ipaddress
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from gateaudit.ingest.parse.headers import ALL_LOGGED, Side
-from gateaudit.ingest.sql import case, literal
+from gateaudit.ingest.sql import Steps, case, literal
+from gateaudit.ingest.store.schema import STORED_COLUMNS
 from gateaudit.ingest.store.snapshot import Snapshot
 from gateaudit.policies.match import path_sql
 
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
 
 
 NO_NAME = "(unknown)"
+_WORD = re.compile(r"""'[^']*'|"[^"]*"|[\w.]+""")
+# A policy can fill these in where the log leaves them empty.
+_NAMED = ("tier", "caller", "route")
 
 
 class View:
@@ -29,6 +34,7 @@ class View:
 
     def __init__(self, snapshot: Snapshot, policy: "Policy", condition: str = "true") -> None:
         self.snapshot, self.policy = snapshot, policy
+        self._shared: set[str] = set()
         names = tuple((k, c.name, c.tier) for k, c in policy.callers.items() if c.name or c.tier)
         key = ("view", names, tuple(policy.routes.items()), condition)
         self.name = snapshot.derived(key, lambda: self._create(names, condition))
@@ -76,6 +82,30 @@ class View:
         """SQL: whether a limit refused the request, be it one of the policy's or not."""
         return f"status IN ({', '.join(map(str, sorted({429, *self.policy.refusal_statuses})))})"
 
+    def shared(self, condition: str) -> str:
+        """Marks a condition that many rules ask, so that `simplified` evaluates it once."""
+        self._shared.add(condition)
+        return condition
+
+    def simplified(self, sql: str, steps: Steps) -> str:
+        """The same expression, cheaper. DuckDB does not see that a column is always NULL."""
+
+        def constant(word: re.Match[str]) -> str:
+            absent = word[0] in STORED_COLUMNS and word[0] not in self.snapshot.columns
+            return (
+                f"NULL::{STORED_COLUMNS[word[0]]}" if absent and word[0] not in _NAMED else word[0]
+            )
+
+        for condition in sorted(self._shared, key=len, reverse=True):
+            if condition in sql:
+                sql = sql.replace(condition, steps.let(_WORD.sub(constant, condition)))
+        # A user's subquery may have columns of its own under the same names.
+        return (
+            sql
+            if re.search(r"(?i)\b(from|lambda)\b", sql.replace("DISTINCT FROM", ""))
+            else _WORD.sub(constant, sql)
+        )
+
     def where_logged(self, column: str, condition: str) -> str:
         """False for the odd request that lacks the column, but unknown if the log never has it."""
         return (
@@ -87,11 +117,13 @@ class View:
         if header.lower() == "authorization":
             return "auth_scheme IS NOT NULL"
         column = f"{side}_headers_logged"
-        return f"coalesce({column} = {literal(ALL_LOGGED)} OR {_lists(column, header)}, false)"
+        return self.shared(
+            f"coalesce({column} = {literal(ALL_LOGGED)} OR {_lists(column, header)}, false)"
+        )
 
     def sent(self, side: Side, header: str) -> str:
         """SQL: whether the header was sent. NULL if the log would not show it."""
-        shown = _lists(f"{side}_header_names", header)
+        shown = self.shared(_lists(f"{side}_header_names", header))
         return case([(shown, "true"), (self.logged(side, header), "false")], "NULL::BOOLEAN")
 
     def address_in(self, networks: tuple[str, ...]) -> str:

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import plotly.graph_objects as go
@@ -144,14 +144,12 @@ def heat_map(heat: pa.Table, names: Sequence[str], span: Span) -> go.Figure:
     )
 
 
-def use_of_limit(windows: pa.Table, span: Span) -> go.Figure:
-    width_ms = (span[1] - span[0]).total_seconds() * 1000 / 450
-    figure = _figure(
-        _bars(windows, "used", "requests in the window", BLUE, width=width_ms),
-        height=280,
-        span=span,
-    )
+def use_of_limit(windows: pa.Table) -> go.Figure:
     rows = windows.to_pylist()
+    width = timedelta(microseconds=rows[0]["width_us"])
+    span = rows[0]["time"] - 3 * width, rows[-1]["time"] + 3 * width
+    bars = _bars(windows, "used", "requests in the window", BLUE, width=width.total_seconds() * 850)
+    figure = _figure(bars, height=280, span=span)
     for column, name, symbol, colour in (
         ("refused", "logged 429s", "circle", COLOURS["refused"]),
         ("simulated", "simulated 429s", "x-thin", COLOURS["simulated"]),

@@ -142,6 +142,11 @@ def bcs(rng: random.Random, story: bool) -> Iterator[str]:
             )
             for n, time in enumerate(office_hours(rng, count), 100)
         ]
+        # Most integrations also run a batch now and then, some of them close to the limit.
+        for start in office_hours(rng, 7):
+            size = round(rng.uniform(0.4, 1) * min(count**0.5 * 1.05, 46))
+            calls += _burst(account, start, [f"{base}/statements/{n}" for n in range(size)])
+        calls.sort(key=lambda call: call.time)
         return one_by_one(calls, rng)
 
     def agent(name: str, sessions: dict[float, int]) -> Client:

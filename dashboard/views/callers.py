@@ -23,11 +23,8 @@ def everyone() -> None:
         label_visibility="collapsed",
     )
     callers = usage.callers(LISTED, search)
-    labels = {"name": "caller", "limit": "limit", "quota": "allows", "refused": "429s"}
-    empty = {
-        name: None for name in callers.column_names if callers[name].null_count == len(callers)
-    }
-    widgets.table(callers, "callers", widgets.open_caller, labels=labels | empty)
+    labels = {"name": "caller", "quota": "allows", "refused": "429s"}
+    widgets.table(callers, "callers", widgets.open_caller, labels=labels)
     st.caption(
         f"{len(callers):,} of {usage.count:,}. Peak is the fullest window, refused attempts included. Click a row for more."
     )
@@ -73,7 +70,7 @@ def one(name: str) -> None:
     )
     for limit, windows in usage.windows(name, 400).items():
         widgets.lines([f"Use in each window: {limit}"])
-        widgets.chart(figures.use_of_limit(windows, chosen.span), f"use-{limit}")
+        widgets.chart(figures.use_of_limit(windows), f"use-{limit}")
     left, right = st.columns([2, 3])
     with left:
         st.subheader("Routes", anchor=False)

@@ -1,4 +1,4 @@
-"""What is kept of a body: whether it is whole, its structure, and where patterns match."""
+"""What is kept of a body: whether it is whole, and its structure."""
 
 import hashlib
 import re
@@ -13,11 +13,10 @@ EMPTY = "empty"
 MAX_SHAPE_BYTES = 1 << 16
 # Headers, which some formats count into the size, are taken to be smaller than this.
 _HEADER_BYTES = 8192
-_HIDES_KEYS = r"""\\(?:"|u0022|u005[cC])|'\s*:|&quot;|%22"""
 _KEY = r'"((?:[^"\\]|\\.)*)":'
 _SEPARATORS = r"[\s_.,:-]"
 # Keys that may be data: ids, addresses or tokens.
-_DATA_LIKE = (
+DATA_LIKE = (
     r'(?:\d[^"\d]*){3}|[^"]@|[^"]{49}|[/=+*]|[A-Z]{16}|[A-Za-z]{32}'
     r"|\d[A-Za-z0-9]{19}|[A-Za-z0-9]{19}\d|[A-Za-z0-9]{9}\d[A-Za-z0-9]{9}"
 )
@@ -83,52 +82,10 @@ def is_utf8(body: Body, size: str) -> str:
     return case([(f"contains({body.text}, chr(65533))", fine)], "true")
 
 
-def unescaped(steps: Steps, text: str) -> str:
-    """Resolves JSON escapes at any depth of nesting. An escaped quote becomes an apostrophe."""
-    plain = substitute(text, r"\\+(?:u005[cC]\\*)*", r"\\")
-    plain = substitute(plain, r'\\(?:"|u0022)|&quot;', "'")
-    # Quoted, each backslash is doubled. Undoing that for real escapes lets the parser resolve them.
-    escape = r"\\(\\(?:u[0-9a-ce-fA-CE-F][0-9a-fA-F]{3}|u[dD][0-7][0-9a-fA-F]{2}|[nrtbf/]))"
-    plain = substitute(f"to_json({plain})::VARCHAR", escape, r"\1")
-    plain = substitute(f"({plain} ->> '$')", r"\\u[dD][0-9a-fA-F]{3}", " ")
-    return steps.let(case([(f"contains({text}, '\\') OR contains({text}, '&quot;')", plain)], text))
-
-
-def structure(steps: Steps, body: Body, searchable: str) -> dict[str, str]:
-    """`shape`: the types under each key. `loose_keys`: keys that parsing cannot reach."""
-    shape = steps.let(case([(body.is_json, f"json_structure({body.text})::VARCHAR")]))
-    text = steps.let(
-        case(
-            [
-                (f"strlen({shape}) > {MAX_SHAPE_BYTES}", searchable),
-                (f"{body.text} = ''", "NULL"),
-                (f"{shape} IS NULL OR contains({shape}, '\"JSON\"')", searchable),
-                (matches(body.text, _HIDES_KEYS), searchable),
-            ]
-        )
-    )
-    decoded = f"replace(coalesce(try(url_decode({text})), {text}), '\"', '''')"
-    text = steps.let(case([(f"contains({text}, '%22')", f"{text} || {decoded}")], text))
-
-    def keys(pattern: str, within: str = text) -> str:
-        return f"regexp_extract_all({within}, {literal(pattern)}, 1)"
-
-    outside_strings = substitute(text, r'"[^"]*(?:"|$)', '""')
-    other_syntax = case(
-        [
-            (body.is_json, "[]"),
-            (matches(text, r"^\s*[{\[]"), keys(r"[{,]\s*([A-Za-z_][\w-]*)\s*:", outside_strings)),
-            (matches(text, r"^\s*<"), keys(r"<(?:\w+:)?([A-Za-z_][\w.-]*)[\s>/]")),
-            (matches(text, r"^[\w.%-]+=\S*\s*$"), keys(r"(?:^|&)([\w.-]+)=")),
-        ],
-        "[]",
-    )
-    quoted, nested = keys(r'"([^"\\]{1,128})"\s*:'), keys(r"""[{,]\s*'([^'"\\]{1,128})'\s*:""")
-    found = f"""array_to_string(list_distinct({quoted} || {nested} || {other_syntax}), '":"')"""
-    return {
-        "shape": case([(f"strlen({shape}) <= {MAX_SHAPE_BYTES}", shape)]),
-        "loose_keys": case([(f"{text} IS NOT NULL", f"""'"' || {found} || '":'""")]),
-    }
+def shape(steps: Steps, body: Body) -> str:
+    """The type under each key, as JSON. NULL if the body is not JSON, or has too many keys."""
+    found = steps.let(case([(body.is_json, f"json_structure({body.text})::VARCHAR")]))
+    return steps.let(case([(f"strlen({found}) <= {MAX_SHAPE_BYTES}", found)]))
 
 
 def plain_key(name: str) -> str:
@@ -143,7 +100,7 @@ def hashed_key(name: str, hash_key: str) -> str:
 
 def _key_entry(name: str, hash_key: str) -> str:
     plain = substitute(f"lower({name})", _SEPARATORS, "")
-    return case([(matches(name, _DATA_LIKE), f"'#' || {keyed_hash(hash_key, plain)}")], plain)
+    return case([(matches(name, DATA_LIKE), f"'#' || {keyed_hash(hash_key, plain)}")], plain)
 
 
 def kept_structure(steps: Steps, masker: Masker, hash_key: str) -> dict[str, str]:
@@ -152,17 +109,9 @@ def kept_structure(steps: Steps, masker: Masker, hash_key: str) -> dict[str, str
     names = f"regexp_extract_all(concat({shape}, ' ', {loose}), {literal(_KEY)}, 1)"
     entries = f"list_transform({names}, lambda name: {_key_entry('name', hash_key)})"
     any_text = r'(?:[^"\\]|\\.)*'
-    shape = steps.let(substitute(shape, rf'"{any_text}(?:\\.|{_DATA_LIKE}){any_text}":', '"{id}":'))
+    shape = steps.let(substitute(shape, rf'"{any_text}(?:\\.|{DATA_LIKE}){any_text}":', '"{id}":'))
     too_deep = matches(shape, r'(?:\{"[^"]*":|\[){100}')
     return {
         "response_shape": case([(f"json_valid({shape}) AND NOT {too_deep}", shape)]),
         "response_keys": f"',' || nullif(array_to_string(list_sort(list_distinct({entries})), ','), '') || ','",
     }
-
-
-def place_of(text: str, pattern: str, label: str) -> str:
-    """The key nearest before the first match, as a hint for whoever has to find it."""
-    before = f"regexp_split_to_array({text}, {literal(pattern)})[1]"
-    name = extract(f"right({before}, 200)", r"""(?s)^.*["']([A-Za-z][\w-]{0,40})["']\s*:""")
-    name = f"list_filter([{name}], lambda name: NOT {matches('name', _DATA_LIKE)})[1]"
-    return f"concat_ws(' ', {literal(label)}, {name})"

@@ -1,8 +1,19 @@
 """Who called, and from where. Credentials end here, as fingerprints."""
 
+from collections.abc import Collection
+
 from gateaudit.ingest.capture.masking import Masker
 from gateaudit.ingest.parse.headers import ALL_LOGGED
-from gateaudit.ingest.sql import Steps, any_of, case, extract, literal, matches, substitute
+from gateaudit.ingest.sql import (
+    Steps,
+    any_of,
+    case,
+    extract,
+    identifier,
+    literal,
+    matches,
+    substitute,
+)
 
 API_KEY_HEADERS = (
     "x-api-key",
@@ -37,16 +48,23 @@ REDACTED = (
 _NO_VALUE = r"(?i)^\s*(?:null|none|nil|n/a|\"\"|bearer|basic)?\s*$|^[{\[]\""
 
 
-def identity(steps: Steps, masker: Masker, basic_user_is_name: bool) -> dict[str, str]:
-    name, token, authorization, api_key, user, query_key = (
-        steps.let(case([(f"NOT {matches(column, _NO_VALUE)}", f"trim({column})")]))
-        for column in (f'"{each}"' for each in IDENTITY_INPUTS[:6])
-    )
-    given = (name, token, authorization, api_key, user, query_key)
-    redacted = steps.let(f"coalesce({any_of(matches(each, REDACTED) for each in given)}, false)")
+def identity(
+    steps: Steps, logged: Collection[str], masker: Masker, basic_user_is_name: bool
+) -> dict[str, str]:
+    """`logged` are the inputs that have a value in any row. The others are not worth planning."""
+    given = {
+        name: steps.let(case([(f"NOT {matches(identifier(name), _NO_VALUE)}", f'trim("{name}")')]))
+        for name in IDENTITY_INPUTS[:6]
+        if name in logged
+    }
+    withheld = {name: steps.let(matches(each, REDACTED)) for name, each in given.items()}
+    redacted = steps.let(f"coalesce({any_of(withheld.values())}, false)")
+    nothing = "NULL::VARCHAR"
+    token, authorization = given.get("token", nothing), given.get("authorization", nothing)
     scheme = steps.let(f"lower({extract(f'coalesce({authorization}, {token})', '^([^ ]+) ')})")
     name, token, authorization, api_key, user, query_key = (
-        steps.let(case([(f"NOT {matches(each, REDACTED)}", each)])) for each in given
+        steps.let(case([(f"NOT {withheld[each]}", given[each])])) if each in given else nothing
+        for each in IDENTITY_INPUTS[:6]
     )
     header = steps.let(f"coalesce({token}, {authorization})")
     is_basic = f"{header} ILIKE 'basic %'"

@@ -1,6 +1,6 @@
 """Masks secrets in text that is kept. Every text column passes through here before it is stored."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -97,7 +97,7 @@ def holds(text: str, credential: str) -> str:
     return f"CASE WHEN contains({text}, {credential}) THEN {plausible} ELSE false END"
 
 
-def scrubbed(steps: Steps, text: str, credentials: Sequence[str]) -> str:
+def scrubbed(steps: Steps, text: str, credentials: Iterable[str]) -> str:
     """Masks the request's own credentials, whatever they look like."""
     for credential in credentials:
         text = steps.let(text)

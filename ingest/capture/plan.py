@@ -54,6 +54,10 @@ class Capture:
     bodies: bool = True
     """False skips the bodies, for a temporary store that only limits are replayed on."""
 
+    @property
+    def searches(self) -> list[Probe]:
+        return sorted(each for each in self.probes if each.part == "response")
+
     def __or__(self, other: "Capture") -> "Capture":
         return Capture(
             self.probes | other.probes, self.secrets | other.secrets, self.bodies or other.bodies

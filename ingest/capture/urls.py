@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.ingest.capture.masking import (
@@ -16,7 +15,14 @@ from gateaudit.ingest.capture.masking import (
     keyed_hash,
 )
 from gateaudit.ingest.capture.plan import Probe
-from gateaudit.ingest.distinct import Columns, compute, distinct, per_distinct, spread
+from gateaudit.ingest.distinct import (
+    Columns,
+    compute,
+    compute_where,
+    distinct,
+    per_distinct,
+    spread,
+)
 from gateaudit.ingest.sql import Connection, Steps, case, extract, matches, substitute
 
 URL_INPUTS = ("request", "method", "target", "query", "host", "own_credential", "own_is_user")
@@ -51,14 +57,12 @@ def capture_urls(
     if suspect.true_count:
         rest = {"url": url} | {name: values[name] for name in ("own_credential", "own_is_user")}
         steps = Steps()
-        outputs = _masked(steps, masker, key, probes)
-        fixed = compute(
-            cursor, {n: each.filter(suspect) for n, each in rest.items()}, steps, outputs
-        )
-        for name, column in fixed.items():
-            untouched = found.get(name, pa.nulls(len(suspect), column.type))
-            found[name] = pc.replace_with_mask(untouched, suspect, column)
-    found |= per_distinct(cursor, {"path": found["route"]}, Steps(), {"route": route("path")})
+        fixed = compute_where(cursor, suspect, rest, steps, _masked(steps, masker, key, probes))
+        found |= {
+            n: pc.if_else(suspect, each, found[n]) if n in found else each
+            for n, each in fixed.items()
+        }
+    found |= per_distinct(cursor, {"path": found["route"]}, Steps(), {"route": _route("path[:-2]")})
     return {name: spread(column, codes) for name, column in found.items()}
 
 
@@ -93,8 +97,9 @@ def _parts(steps: Steps, masker: Masker) -> dict[str, str]:
         "host": extract(host, r"^([\w.-]{1,253}|\[[\da-f:.]+\])(?::\d+)?$"),
         "path": path,
         "query": case([(f"strlen({url}) > strlen({path}) + 1", _query(url))]),
-        # The commonest ids go here, so that few distinct paths are left for `route`.
-        "route": substitute(path, rf"/(?:\d+|{UUID})(/|$)", r"/{id}\1"),
+        # The commonest ids go here, so that few distinct paths are left for `_route`. The added
+        # slash spares the pattern a group, which would make it three times slower.
+        "route": substitute(f"{path} || '/'", rf"/(?:\d+|{UUID})/", "/{id}/"),
         "suspect": suspect,
         "url": case([(suspect, f"CASE WHEN {has_password} THEN '@' ELSE '' END || {url}")]),
     }
@@ -134,7 +139,7 @@ def _masked(steps: Steps, masker: Masker, key: str, probes: Iterable[Probe]) -> 
     return {
         "path": path,
         "query": case([(f"contains({safe}, '?')", f"nullif({_query(safe)}, '')")]),
-        "route": path,
+        "route": f"{path} || '/'",
         "url_hash": case([(f"{safe} <> {url}", keyed_hash(key, url))]),
         "url_secret": "coalesce("
         f"'parameter ' || lower({extract(decoded, _CREDENTIAL)}), "
@@ -156,6 +161,6 @@ def _masked(steps: Steps, masker: Masker, key: str, probes: Iterable[Probe]) -> 
     }
 
 
-def route(path: str) -> str:
+def _route(path: str) -> str:
     segment = substitute("segment", rf"^(?:{_ID})(\.[a-z]{{2,5}}|:[A-Za-z]+)?$", r"{id}\1")
     return f"array_to_string(list_transform(string_split({path}, '/'), lambda segment: {segment}), '/')"

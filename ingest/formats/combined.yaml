@@ -3,10 +3,10 @@ title: nginx and Apache combined and common, with %D, %I %O or X-Forwarded-For a
 aliases: [nginx, apache, common, clf]
 extends: nginx-json
 templates:
-  - $remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent"
-  - $remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" "$http_x_forwarded_for"
-  - $remote_addr $ident $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" $duration_us
-  - $remote_addr $ident $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" $request_length $bytes_sent
+  - $remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent "$referer" "$agent"
+  - $remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent "$referer" "$agent" "$http_x_forwarded_for"
+  - $remote_addr $ident $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$referer" "$agent" $duration_us
+  - $remote_addr $ident $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$referer" "$agent" $request_length $bytes_sent
   - $remote_addr $ident $remote_user [$time_local] "$request" $status $body_bytes_sent
   - $remote_addr $ident $remote_user [$start_time_local] "$request" $status $body_bytes_sent $duration_us
 samples:

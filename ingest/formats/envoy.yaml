@@ -4,9 +4,9 @@ aliases: istio
 extends: nginx-json
 patterns: {start_time: '\d{4}-[^\]]+'}
 templates:
-  - '[$start_time] "$request" $status $flags $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$http_user_agent" "$request_id" "$host" "$backend"'
-  - '[$start_time] "$request" $status $flags $details $ending "$failure" $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$http_user_agent" "$request_id" "$host" "$backend" $cluster $outgoing $local $peer ...'
-  - '[$start_time] "$request" $status $flags "$mixer" "$failure" $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$http_user_agent" "$request_id" "$host" "$backend" $cluster $outgoing $local $peer ...'
+  - '[$start_time] "$request" $status $flags $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$agent" "$request_id" "$host" "$backend"'
+  - '[$start_time] "$request" $status $flags $details $ending "$failure" $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$agent" "$request_id" "$host" "$backend" $cluster $outgoing $local $peer ...'
+  - '[$start_time] "$request" $status $flags "$mixer" "$failure" $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$agent" "$request_id" "$host" "$backend" $cluster $outgoing $local $peer ...'
 fields:
   client_address: peer
   # Envoy's own layout has no other address. It appends the peer to this list.

@@ -4,8 +4,8 @@ aliases: traefik
 extends: nginx-json
 patterns: {count: '\d+', router: '"[^"]*"|-', server: '"[^"]*"|-'}
 templates:
-  - $remote_addr - $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" $count "$router_name" "$server_url" ${duration_ms}ms
-  - $remote_addr - $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent" $count $router $server ${duration_ms}ms
+  - $remote_addr - $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$referer" "$agent" $count "$router_name" "$server_url" ${duration_ms}ms
+  - $remote_addr - $remote_user [$start_time_local] "$request" $status $body_bytes_sent "$referer" "$agent" $count $router $server ${duration_ms}ms
 samples:
   - log: 198.51.100.9, 192.0.2.1 - - [04/May/2026:10:00:00 +0000] "GET / HTTP/2.0" 404 19 "-" "-" 7 - - 3ms
     gives: {time: "2026-05-04T10:00:00", client_ip: 192.0.2.1, duration_ms: 3.0}

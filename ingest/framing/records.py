@@ -28,6 +28,14 @@ class Mark(IntEnum):
     CUT_DOCUMENT = 5
 
 
+MARK_REASONS = {
+    Mark.TOO_LONG: f"is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB",
+    Mark.CUT_DOCUMENT: "starts a part of the document that is cut short or broken",
+    Mark.CHATTER: "is a message on the container's stderr",
+    Mark.OPEN: "is an unfinished last line",
+}
+
+
 def records(lines: Any, texts: pa.Array, marks: Any = Mark.PLAIN, event_ids: Any = None) -> Records:
     return pa.record_batch(
         {

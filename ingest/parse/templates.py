@@ -71,7 +71,7 @@ class Template:
                 return ".*?"
             # Several gateways leave quotes in the agent unescaped. A bracket would be the time of
             # a second record, written into a torn line.
-            return rf"{_QUOTED}|[^\[]*?" if name == "http_user_agent" else _QUOTED
+            return rf"{_QUOTED}|[^\[]*?" if name.endswith("agent") else _QUOTED
         if own := dict(self.patterns).get(name):
             return own
         for names, pattern in _PATTERNS.items():

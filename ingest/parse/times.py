@@ -6,29 +6,35 @@ from gateaudit.ingest.sql import Steps, case, extract, literal, literals, matche
 _DATES = ("%d/%b/%Y:", "%d.%m.%Y ", "%Y/%m/%d ", "%Y.%m.%d ", "%d %b %Y ", "%b %d %Y ", "%d %B %Y ")
 _DATES += ("%B %d %Y ", "%d-%b-%Y ", "%Y-%m-%d ")
 _CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p")
+_HTTP_DATES = ("%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %-d %H:%M:%S %Y")
 _ZONE = r"(?i)(?:Z|UTC|GMT|[+-]\d\d:?\d\d|:\d\d(?:\.\d+)?[+-]\d\d| \w+/\w+)$"
 _EARLIEST_US, _LATEST_US = 10**14, 8 * 10**15
 AMBIGUOUS_DATE = r"^\d\d?[/-]\d\d?[/-]\d\d"
 _UNITS_US = {"ns": 1e-3, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6, "sec": 1e6}
 
 
-def instant_us(steps: Steps, text: str, time_format: str | None, states_utc: bool) -> str:
+def instant_us(
+    steps: Steps, text: str, time_format: str | None, states_utc: bool, *, unusual: bool
+) -> str:
     """A time without a zone is read in the connection's zone, unless the format `states_utc`."""
-    zone = "TIMESTAMP" if states_utc else "TIMESTAMPTZ"
-    if time_format:
-        return steps.let(f"epoch_us(try_strptime({text}, {literal(time_format)})::TIMESTAMPTZ)")
-    common = case(
-        [
-            (
-                f"{text} LIKE '__/___/____:__:__:__ _____'",
-                f"epoch_us(try_strptime({text}, '%d/%b/%Y:%H:%M:%S %z'))",
-            ),
-            (f"{text} LIKE '____-__-_____:__%'", f"epoch_us(try_cast({text} AS {zone}))"),
-            (f"NOT contains({text}, ':')", _epoch_us(text)),
-        ]
-    )
-    found = steps.let(f"coalesce({common}, {_unusual_us(text)})")
-    return steps.let(f"CASE WHEN {found} BETWEEN {_EARLIEST_US} AND {_LATEST_US} THEN {found} END")
+
+    def parsed(form: str) -> str:
+        return f"epoch_us(try_strptime({text}, {literal(form)})::TIMESTAMPTZ)"
+
+    iso = f"epoch_us(try_cast({text} AS {'TIMESTAMP' if states_utc else 'TIMESTAMPTZ'}))"
+    usual = [
+        (f"{text} LIKE '__/___/____:__:__:__ _____'", parsed("%d/%b/%Y:%H:%M:%S %z")),
+        (f"{text} LIKE '____-__-_____:__%'", iso),
+        (f"NOT contains({text}, ':')", _epoch_us(text)),
+        (f"{text} LIKE '__/___/____:__:__:__.___'", parsed("%d/%b/%Y:%H:%M:%S.%g")),
+    ]
+    found = parsed(time_format) if time_format else case(usual)
+    found = steps.let(f"coalesce({found}, {_unusual_us(text)})" if unusual else found)
+    return steps.let(case([(f"{found} BETWEEN {_EARLIEST_US} AND {_LATEST_US}", found)]))
+
+
+def http_date_us(text: str) -> str:
+    return f"epoch_us(try_strptime({text}, [{literals(_HTTP_DATES)}]))"
 
 
 def _epoch_us(text: str) -> str:

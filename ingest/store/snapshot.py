@@ -20,9 +20,8 @@ import pyarrow as pa
 from gateaudit.ingest.capture.bodies import EMPTY
 from gateaudit.ingest.capture.callers import NO_CREDENTIAL
 from gateaudit.ingest.capture.plan import Probe
-from gateaudit.ingest.capture.requests import MARK_REASONS
 from gateaudit.ingest.errors import InputError
-from gateaudit.ingest.framing.records import Mark
+from gateaudit.ingest.framing.records import MARK_REASONS, Mark
 from gateaudit.ingest.parse.headers import LOGGED_IF_SEEN
 from gateaudit.ingest.sql import MEMORY, Connection, case, connect, identifier, literal
 from gateaudit.ingest.store.manifest import ALL_TIME, Manifest, Segment, Source, Span, read_manifest
@@ -145,6 +144,9 @@ class Snapshot:
             result = cursor.execute(sql)
             names = [each[0] for each in result.description]
             return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def has_rows(self, source: str) -> bool:
+        return bool(self.rows(f"SELECT 1 FROM {source} LIMIT 1"))
 
     def batches(self, sql: str, rows: int = 1 << 18) -> Iterator[pa.RecordBatch]:
         with self.cursor() as cursor:

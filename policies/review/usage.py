@@ -11,6 +11,7 @@ from gateaudit.policies.replay.binding import Binding, bind
 from gateaudit.policies.replay.limiter import Limiter
 from gateaudit.policies.replay.traffic import Batch, Traffic
 from gateaudit.policies.review.traffic import grid
+from gateaudit.policies.timeline import width_us
 from gateaudit.policies.units import MINUTE
 from gateaudit.policies.view import NO_NAME, View
 
@@ -121,16 +122,19 @@ class Usage:
             0
         ]
         own = f"client IN ({', '.join(map(str, clients.to_pylist())) or 'NULL'})"
-        width = grid(self._view, most)[0]
         found = {}
         for row in snapshot.rows(
-            f"SELECT limit_position FROM {self._windows} WHERE {own} GROUP BY 1 ORDER BY sum(used) DESC, 1"
+            "SELECT limit_position, count(*) AS windows, max(window_us) - min(window_us) AS span_us "
+            f"FROM {self._windows} WHERE {own} GROUP BY 1 ORDER BY sum(used) DESC, 1"
         ):
             limit = self._limits.get(row["limit_position"])
+            period = limit.period_us if limit else MINUTE
+            width = width_us(row["span_us"], most) if row["windows"] > most else 1
             found[limit.name if limit else "no limit"] = snapshot.table(
                 f"""
                 SELECT make_timestamptz(arg_max(window_us, used)) AS time, max(used) AS used,
-                    max(quota) AS quota, sum(refused)::BIGINT AS refused, sum(simulated)::BIGINT AS simulated
+                    max(quota) AS quota, max(refused) AS refused, max(simulated) AS simulated,
+                    {max(period, row["span_us"] // most)} AS width_us
                 FROM {self._windows} WHERE {own} AND limit_position = {row["limit_position"]}
                 GROUP BY window_us // {width} ORDER BY time
                 """

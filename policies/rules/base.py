@@ -124,10 +124,10 @@ def succeeded(view: "View") -> str:
 
 def api_answered(view: "View") -> str:
     """Not a response that the gateway made up, nor one that the client never waited for."""
-    return view.where_logged("status", "status NOT IN (499, 502, 503, 504)")
+    return view.shared(view.where_logged("status", "status NOT IN (499, 502, 503, 504)"))
 
 
 def has_body(view: "View") -> str:
     none = "coalesce(method = 'HEAD' OR status IN (204, 304) OR status < 200, false)"
     answered = f"response_body_state IS NOT NULL OR {api_answered(view)} IS NOT FALSE"
-    return f"(NOT {none} AND ({answered}))"
+    return view.shared(f"(NOT {none} AND ({answered}))")

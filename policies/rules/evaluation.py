@@ -1,6 +1,7 @@
 """Running rules: one scan counts coverage for all of them, and only rules with hits scan again."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import duckdb
@@ -89,57 +90,63 @@ def _empty_hits(snapshot: Snapshot) -> str:
 
 def _evaluate(task: _Task) -> tuple[dict[str, Counts], str]:
     snapshot, policy = task.snapshot, task.policy
-    view, hits = View(snapshot, policy, task.share), _empty_hits(snapshot)
-    own = [each for each in task.rule_ids if isinstance(policy.rules[each], SqlRule)]
-    counts: dict[str, Counts] = {}
-    # A user's SQL runs apart, so that its mistakes can be laid at its door.
-    for group in ([each for each in task.rule_ids if each not in own], *([each] for each in own)):
-        try:
-            counts |= _run(view, group, hits, task.waivers) if group else {}
-        except duckdb.OutOfMemoryException:
-            raise StoreError(
-                "the audit ran out of memory or temporary space: raise GATEAUDIT_MEMORY"
-            ) from None
-        except duckdb.Error as error:
-            if group[0] not in own:
-                raise
-            place = f"{policy.name}:{policy.rule_lines.get(group[0], 1)}: rules.{group[0]}.sql"
-            raise PolicyError(f"{place}: {' '.join(str(error).splitlines()[:2])}") from None
-    return counts, hits
+    hits = _empty_hits(snapshot)
+    replayed = [each for each in task.rule_ids if policy.rules[each].judges_limits]
+    groups = [replayed, [each for each in task.rule_ids if each not in replayed]]
+
+    def run(rule_ids: Sequence[str]) -> dict[str, Counts]:
+        return _run(View(snapshot, policy, task.share), rule_ids, hits, task.waivers)
+
+    try:
+        # The replay is mostly Python, and the rest mostly DuckDB, so they overlap well.
+        with ThreadPoolExecutor(len(groups)) as pool:
+            return {k: v for counts in pool.map(run, groups) for k, v in counts.items()}, hits
+    except duckdb.OutOfMemoryException:
+        raise StoreError("out of memory or temporary space: raise GATEAUDIT_MEMORY") from None
+    except duckdb.Error:
+        for rule_id in (each for each in task.rule_ids if isinstance(policy.rules[each], SqlRule)):
+            try:
+                run([rule_id])
+            except duckdb.Error as error:
+                place = f"{policy.name}:{policy.rule_lines.get(rule_id, 1)}: rules.{rule_id}.sql"
+                raise PolicyError(f"{place}: {' '.join(str(error).splitlines()[:2])}") from None
+        raise
 
 
 def _run(
     view: View, rule_ids: Sequence[str], hits: str, waivers: Sequence[int]
 ) -> dict[str, Counts]:
-    rules = {each: view.policy.rules[each] for each in rule_ids}
-    checks = {rule_id: rule.check(view) for rule_id, rule in rules.items()}
-    steps, sums = Steps(), {"rows": "count(*)"}
-    for rule_id, check in checks.items():
-        if check.coverage is None:
-            applies = steps.let(f"{steps.let(rules[rule_id].scope(view))} AND ({check.applies})")
-            sums[f"{rule_id} applicable"] = f"count_if({applies} IS NOT FALSE)"
-            sums[f"{rule_id} checked"] = f"count_if({applies} AND ({check.checked}))"
-            if rules[rule_id].reads_bodies:
-                sums[f"{rule_id} cut"] = f"count_if({applies} AND response_body_state = 'cut')"
-            if check.joined is None:
-                sums[f"{rule_id} hits"] = f"count_if({case([(applies, _any_fault(check))])})"
-    found = view.snapshot.rows(steps.select(sums, view.name))[0]
+    snapshot, rules = view.snapshot, view.policy.rules
+    checks = {rule_id: rules[rule_id].check(view) for rule_id in rule_ids}
+    found = _scan(view, {name: check for name, check in checks.items() if check.coverage is None})
     counts = {}
     for rule_id, check in checks.items():
-        own = [
-            int(found.get(f"{rule_id} {each}") or 0) for each in ("applicable", "checked", "cut")
-        ]
+        own = [found.get(f"{rule_id} {each}", 0) for each in ("applicable", "checked", "cut")]
         counts[rule_id] = Counts(*(check.coverage or own))
-        may_hit = (
-            view.snapshot.rows(f"SELECT 1 FROM {check.joined} LIMIT 1")
-            if check.joined
-            else found[f"{rule_id} hits"]
-        )
-        if may_hit:
-            view.snapshot.execute(
-                f"INSERT INTO {hits} {_hits_sql(view, rule_id, rules[rule_id], check, waivers)}"
-            )
+        if found.get(f"{rule_id} hits") or (check.joined and snapshot.has_rows(check.joined)):
+            query = _hits_sql(view, rule_id, rules[rule_id], check, waivers)
+            snapshot.execute(f"INSERT INTO {hits} {query}")
     return counts
+
+
+def _scan(view: View, checks: dict[str, Check]) -> dict[str, int]:
+    steps, sums = Steps(), {}
+
+    def count(condition: str) -> str:
+        return f"count_if({view.simplified(condition, steps)})"
+
+    for rule_id, check in checks.items():
+        rule = view.policy.rules[rule_id]
+        scope = steps.let(view.simplified(rule.scope(view), steps))
+        applies = steps.let(f"{scope} AND ({view.simplified(check.applies, steps)})")
+        sums[f"{rule_id} applicable"] = count(f"{applies} IS NOT FALSE")
+        sums[f"{rule_id} checked"] = count(f"{applies} AND ({check.checked})")
+        if rule.reads_bodies:
+            sums[f"{rule_id} cut"] = count(f"{applies} AND response_body_state = 'cut'")
+        if check.joined is None:
+            sums[f"{rule_id} hits"] = count(case([(applies, _any_fault(check))]))
+    found = view.snapshot.rows(steps.select(sums, view.name))[0] if sums else {}
+    return {name: int(value or 0) for name, value in found.items()}
 
 
 def _any_fault(check: Check) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal
 
-from gateaudit.ingest.capture.fields import http_date_us
 from gateaudit.ingest.capture.plan import Probe
+from gateaudit.ingest.parse.times import http_date_us
 from gateaudit.ingest.sql import all_of, any_of, case, extract, literal, matches
 from gateaudit.policies.rules.base import Check, Fault, Rule, api_answered
 from gateaudit.policies.rules.headers import header_value

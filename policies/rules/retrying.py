@@ -67,7 +67,9 @@ class RetryEarly(_AfterRefusal):
         early = f"wait_s < earlier_delay_s - {self.slack / SECOND}"
         evidence = f"{_WAITED} || format(' of {{:g}} s', earlier_delay_s)"
         # A 503 that says how long to wait binds the client just as a 429 does.
-        told = f"({view.refused} OR status = 503 AND retry_after_s IS NOT NULL)"
+        unavailable = "status = 503 AND retry_after_s IS NOT NULL"
+        some = view.snapshot.has_rows(f"{view.name} WHERE {unavailable}")
+        told = f"({view.refused} OR {unavailable})" if some else view.refused
         return self._check(view, early, "a retry before Retry-After", evidence, refused=told)
 
 

@@ -4,21 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateaudit.ingest.sql import extract, substitute
+from gateaudit.ingest.sql import case, extract, literal, matches
 from gateaudit.policies.rules.base import SUCCESS, WHOLE_BODY, Check, Rule, has_body, succeeded
 from gateaudit.policies.units import DAY, Duration
 from gateaudit.policies.view import View
 
 # Parameters such as `expand` or `fields` change the body by design, so they are compared apart.
-_PARAMETERS = substitute(
-    substitute(
-        "coalesce(query, '')",
-        r"(?:^|&)((?:fields|expand|include|select|view|format)=[^&]*)|[^&]+",
-        r"\1",
-    ),
-    "&",
-    "",
-)
+_SHAPING = r"(?:^|&)(?:fields|expand|include|select|view|format)=[^&]*"
+_PARAMETERS = case([(matches("query", _SHAPING), f"regexp_extract_all(query, {literal(_SHAPING)})::VARCHAR")])
 _ENDPOINT = f"hash(method, host, route, {_PARAMETERS})"
 _VERSION = "coalesce(try_cast(" + extract("route", r"/v(\d+)(?:/|$)") + " AS INTEGER), 0)"
 
@@ -46,8 +39,14 @@ class SchemaBreaking(Rule):
             FROM {own} GROUP BY ALL HAVING served > 0
             """
         )
-        parts = [self._routes_gone(own, history)]
-        if "response_shape" in snapshot.columns:
+        applies = f"{succeeded(view)} AND {has_body(view)}"
+        most = snapshot.rows(
+            f"SELECT max(served) AS served, max(least(served, missing)) AS missing FROM {history}"
+        )[0]
+        parts = ["SELECT 0::BIGINT AS id, '' AS change LIMIT 0"]
+        if (most["missing"] or 0) >= self.evidence:
+            parts.append(self._routes_gone(own, history))
+        if "response_shape" in snapshot.columns and (most["served"] or 0) >= 2 * self.evidence:
             parts.append(self._fields_changed(own))
         if "error_code" in snapshot.columns:
             parts.append(self._codes_moved(own))
@@ -55,7 +54,6 @@ class SchemaBreaking(Rule):
         changes = snapshot.materialize(
             f"SELECT id, string_agg(DISTINCT change, ', ' ORDER BY change) AS change FROM ({found}) GROUP BY id"
         )
-        applies = f"{succeeded(view)} AND {has_body(view)}"
         if "response_body_state" in snapshot.columns:
             applies += (
                 f" AND route IN (SELECT route FROM {history} WHERE served >= {2 * self.evidence})"
