@@ -1,6 +1,7 @@
 """`gateaudit ingest`"""
 
-import time
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -16,8 +17,6 @@ from gateaudit.cli.options import (
 from gateaudit.cli.output import note, progress_bar, show
 from gateaudit.ingest.errors import InputError
 
-FOLLOW_INTERVAL_S = 1.0
-
 
 @with_shared_options
 def ingest(
@@ -32,6 +31,9 @@ def ingest(
 
     Example: gateaudit ingest '/var/log/nginx/access.log*' --store .gateaudit
     """
+    from gateaudit.ingest.follow import watch
+    from gateaudit.ingest.inputs import Log
+    from gateaudit.ingest.reading import Progress
     from gateaudit.ingest.run import Ingested
     from gateaudit.ingest.store.snapshot import Snapshot
     from gateaudit.policies.loader import load_policy
@@ -43,29 +45,25 @@ def ingest(
     store, policies = source.store or DEFAULT_STORE, [load_policy(policy)]
     with source.workers() as workers:
 
-        def run(*, quietly: bool) -> Ingested:
-            with progress_bar([] if quietly else source.files) as progress:
-                return ingest_logs(
-                    source.files,
-                    store,
-                    policies=policies,
-                    options=source.read_options(),
-                    window=source.window(),
-                    progress=progress,
-                    workers=workers,
-                )
+        def run(logs: Sequence[Log], progress: Progress | None = None) -> Ingested:
+            return ingest_logs(
+                logs,
+                store,
+                policies=policies,
+                options=source.read_options(),
+                window=source.window(),
+                progress=progress,
+                workers=workers,
+            )
 
-        total = run(quietly=False)
-        try:
-            while follow:
-                time.sleep(FOLLOW_INTERVAL_S)
+        with progress_bar(source.files) as progress:
+            total = run(source.files, progress)
+        with suppress(KeyboardInterrupt):
+            for logs in watch(source.files, store) if follow else ():
                 try:
-                    total = total.then(run(quietly=True))
+                    total = total.then(run(logs))
                 except InputError as error:
-                    # During rotation a file is missing for a moment.
                     note(str(error))
-        except KeyboardInterrupt:
-            note("stopped following")
     with Snapshot(store, verify=False) as snapshot:
         for each in (*total.notes, *snapshot.notes):
             note(each)

@@ -84,27 +84,44 @@ class _WithoutPandas(MetaPathFinder):
 
 
 def main() -> None:
-    if not {"dashboard", "demo", "--cluster"} & {each.partition("=")[0] for each in sys.argv}:
-        sys.meta_path.insert(0, _WithoutPandas())
-    # Importing makes many objects and little garbage.
-    gc.set_threshold(100_000)
-    # Nothing here does linear algebra, yet NumPy's idle threads would spin on every core.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Each block needs the memory that the one before it freed. Getting it anew costs a fifth.
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
+    serves = {"dashboard", "demo", "--cluster"} & {each.partition("=")[0] for each in sys.argv}
+    if not serves:
+        _tune_for_one_run()
     # Unwinding, as on Ctrl-C, removes the temporary store.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    code = run(sys.argv[1:])
+    # Spares the exit a last search of every object for cycles.
+    gc.freeze()
+    sys.exit(code)
+
+
+def run(arguments: list[str]) -> int:
     try:
-        app(prog_name="gateaudit")
+        app(arguments, prog_name="gateaudit")
+    except SystemExit as end:
+        if isinstance(end.code, str):
+            raise
+        return end.code or 0
     except GateauditError as error:
         note(f"error: {error}")
-        sys.exit(COULD_NOT_RUN)
+        return COULD_NOT_RUN
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        return INTERRUPTED
     except Exception as error:
         if os.environ.get("GATEAUDIT_DEBUG"):
             raise
-        sys.exit(_report_unexpected(error))
+        return _report_unexpected(error)
+    return 0
+
+
+def _tune_for_one_run() -> None:
+    sys.meta_path.insert(0, _WithoutPandas())
+    # Importing makes many objects and little garbage.
+    gc.set_threshold(1_000_000)
+    # Nothing here does linear algebra, yet NumPy's idle threads would spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Each block needs the memory that the one before it freed, so Arrow should keep it a while.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
 
 
 def _report_unexpected(error: Exception) -> int:

@@ -18,8 +18,8 @@ from gateaudit.ingest.store.segments import SegmentWriter
 
 # Small at first, so that a modest log uses every core; then large, so that planning is repaid.
 FIRST_BLOCK_BYTES = 4 << 20
-BLOCK_BYTES = 48 << 20
-BLOCK_RECORDS = 250_000
+BLOCK_BYTES = 40 << 20
+BLOCK_RECORDS = 160_000
 MOST_THREADS = 8
 _MOST_SEEN_HEADERS = 500
 

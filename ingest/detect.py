@@ -83,7 +83,7 @@ class Detector:
         if mostly(wrappers.DOCKER) or mostly(r'\{"log": ?"'):
             yield "Docker", partial(wrappers.read_docker, connection=self.connection)
         if mostly(wrappers.CRI):
-            yield "Kubernetes CRI", wrappers.read_cri
+            yield "Kubernetes CRI", partial(wrappers.read_cri, resaved=not head[:1].isdigit())
         for name, prefix in wrappers.PREFIXES.items():
             if mostly(prefix):
                 yield name, partial(wrappers.without_prefix, prefix=prefix)

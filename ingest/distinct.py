@@ -1,6 +1,6 @@
 """Doing costly work once for each distinct value: logs repeat callers, routes and body shapes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from gateaudit.ingest.sql import Connection, Steps
 
 Codes = NDArray[np.int32]
 Columns = dict[str, pa.Array]
+_MOST_REMEMBERED_BYTES = 4 << 20
 
 
 def distinct_rows(columns: Sequence[pa.Array]) -> tuple[Codes, Codes]:
@@ -76,9 +77,32 @@ def distinct(inputs: Columns) -> tuple[Columns, Codes]:
     return {name: column.take(examples) for name, column in inputs.items()}, codes
 
 
-def per_distinct(
-    cursor: Connection, inputs: Columns, steps: Steps, outputs: Mapping[str, str | None]
-) -> Columns:
-    values, codes = distinct(inputs)
-    results = compute(cursor, values, steps, outputs)
-    return {name: spread(column, codes) for name, column in results.items()}
+class PerDistinct:
+    """A query that runs once for each distinct input, however many blocks repeat it."""
+
+    def __init__(self, outputs: Callable[[Steps, Collection[str]], Mapping[str, str]]) -> None:
+        """`outputs` also gets the names of the inputs that have any value."""
+        self._outputs = outputs
+        self._known: tuple[pa.Array, Columns] = pa.array([], pa.string()), {}
+
+    def __call__(self, cursor: Connection, inputs: Columns) -> Columns:
+        values, codes = distinct(inputs)
+        texts = [each.cast(pa.string()) for each in values.values()]
+        keys = pc.binary_join_element_wise(
+            *texts, "\0", null_handling="replace", null_replacement="\1"
+        )
+        known, results = self._known
+        fresh = pc.invert(pc.is_in(keys, known))
+        if fresh.true_count:
+            values = {name: each.filter(fresh) for name, each in values.items()}
+            steps, given = Steps(), [n for n, each in values.items() if each.null_count < len(each)]
+            found = compute(cursor, values, steps, self._outputs(steps, given))
+            known = pa.concat_arrays([known, keys.filter(fresh)])
+            results = {
+                n: pa.concat_arrays([results.get(n, each[:0]), each]) for n, each in found.items()
+            }
+            # Threads may overwrite each other's additions, which only costs repeating them.
+            if known.nbytes < _MOST_REMEMBERED_BYTES:
+                self._known = known, results
+        rows = pc.index_in(keys, known)
+        return {name: spread(each.take(rows), codes) for name, each in results.items()}

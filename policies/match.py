@@ -88,7 +88,7 @@ class Match(Settings):
 
     def sql(self, view: "View") -> str:
         """NULL where the log cannot tell."""
-        return all_of(self._conditions(view))
+        return view.shared(all_of(self._conditions(view)))
 
     def _conditions(self, view: "View") -> Iterator[str]:
         if self.method:
@@ -141,6 +141,10 @@ class Match(Settings):
             yield f"coalesce(lower(tier) IN ({literals(each.lower() for each in self.tier)}), false)"
         if self.ip:
             yield view.address_in(self.ip)
+
+
+# Built once here, its schema is shared. Otherwise each of the many models that use it builds its own.
+Match.model_rebuild()
 
 
 def _body_probe(field: str, value: str) -> Probe:

@@ -84,10 +84,11 @@ class View:
 
     def shared(self, condition: str) -> str:
         """Marks a condition that many rules ask, so that `simplified` evaluates it once."""
-        self._shared.add(condition)
+        if len(condition) > len("(NULL::BOOLEAN)"):
+            self._shared.add(condition)
         return condition
 
-    def simplified(self, sql: str, steps: Steps) -> str:
+    def simplified(self, sql: str, steps: Steps, whole: str = "") -> str:
         """The same expression, cheaper. DuckDB does not see that a column is always NULL."""
 
         def constant(word: re.Match[str]) -> str:
@@ -96,15 +97,15 @@ class View:
                 f"NULL::{STORED_COLUMNS[word[0]]}" if absent and word[0] not in _NAMED else word[0]
             )
 
+        # A subquery may have columns of its own under the same names.
+        if re.search(r"(?i)\b(select|lambda)\b|\(\s*from\b", sql):
+            return sql
         for condition in sorted(self._shared, key=len, reverse=True):
-            if condition in sql:
-                sql = sql.replace(condition, steps.let(_WORD.sub(constant, condition)))
-        # A user's subquery may have columns of its own under the same names.
-        return (
-            sql
-            if re.search(r"(?i)\b(from|lambda)\b", sql.replace("DISTINCT FROM", ""))
-            else _WORD.sub(constant, sql)
-        )
+            if condition in sql and condition != whole:
+                sql = sql.replace(
+                    condition, steps.let(self.simplified(condition, steps, condition))
+                )
+        return _WORD.sub(constant, sql)
 
     def where_logged(self, column: str, condition: str) -> str:
         """False for the odd request that lacks the column, but unknown if the log never has it."""
@@ -117,14 +118,18 @@ class View:
         if header.lower() == "authorization":
             return "auth_scheme IS NOT NULL"
         column = f"{side}_headers_logged"
+        if column not in self.snapshot.columns:
+            return "false"
         return self.shared(
             f"coalesce({column} = {literal(ALL_LOGGED)} OR {_lists(column, header)}, false)"
         )
 
     def sent(self, side: Side, header: str) -> str:
         """SQL: whether the header was sent. NULL if the log would not show it."""
+        if f"{side}_headers_logged" not in self.snapshot.columns:
+            return "NULL::BOOLEAN"
         shown = self.shared(_lists(f"{side}_header_names", header))
-        return case([(shown, "true"), (self.logged(side, header), "false")], "NULL::BOOLEAN")
+        return self.shared(case([(shown, "true"), (self.logged(side, header), "false")]))
 
     def address_in(self, networks: tuple[str, ...]) -> str:
         def members() -> str:

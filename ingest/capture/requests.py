@@ -13,13 +13,13 @@ from gateaudit.ingest.capture.masking import Masker
 from gateaudit.ingest.capture.plan import ReadOptions
 from gateaudit.ingest.capture.rows import RowCapture
 from gateaudit.ingest.capture.search import search
-from gateaudit.ingest.capture.urls import URL_INPUTS, capture_urls
-from gateaudit.ingest.distinct import Columns, per_distinct
+from gateaudit.ingest.capture.urls import URL_INPUTS, UrlCapture
+from gateaudit.ingest.distinct import Columns, PerDistinct
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.framing.records import MARK_REASONS, Mark, flags
 from gateaudit.ingest.parse.fields import UNREADABLE, UNUSUAL_TIME, Fields
 from gateaudit.ingest.parse.reader import Layout, Reader
-from gateaudit.ingest.sql import Connection, Steps
+from gateaudit.ingest.sql import Connection
 from gateaudit.ingest.store.schema import STORED_COLUMNS
 
 FILE_FACTS = ("resolution_us", "lacks_zone", "only_end_known", "shows_credentials", "shows_body")
@@ -38,7 +38,17 @@ class Captured:
 class Capturer:
     def __init__(self, connection: Connection, options: ReadOptions, hash_key: str) -> None:
         self._connection, self._options, self._key = connection, options, hash_key
-        self._masker = Masker(options.capture.secrets)
+        self._masker = masker = Masker(options.capture.secrets)
+        self._urls = UrlCapture(masker, hash_key, options.capture.probes)
+        self._identities = PerDistinct(
+            lambda steps, given: callers.identity(steps, given, masker, options.basic_user_is_name)
+        )
+        self._addresses = PerDistinct(
+            lambda steps, _: callers.client_ip(steps, options.trusted_proxies)
+        )
+        self._structures = PerDistinct(
+            lambda steps, _: bodies.kept_structure(steps, masker, hash_key)
+        )
 
     def capture(self, block: pa.RecordBatch, layout: Layout) -> Captured:
         """`block` has the columns of records, and `source` and `record` to number them."""
@@ -104,20 +114,12 @@ class Capturer:
             return {name: fields.get(name, pa.nulls(rows, pa.string())) for name in names}
 
         probes = sorted(options.capture.probes)
-        in_url = [each for each in probes if each.part == "url"]
-        fields |= capture_urls(cursor, inputs(*URL_INPUTS), masker, self._key, in_url)
+        fields |= self._urls(cursor, inputs(*URL_INPUTS))
         fields |= search(cursor, fields, options.capture.searches)
-        steps, sent = Steps(), inputs(*callers.IDENTITY_INPUTS)
-        logged = {name for name, column in sent.items() if column.null_count < rows}
-        outputs = callers.identity(steps, logged, masker, options.basic_user_is_name)
-        fields |= per_distinct(cursor, sent, steps, outputs)
-        steps = Steps()
-        outputs = callers.client_ip(steps, options.trusted_proxies)
-        fields |= per_distinct(cursor, inputs("address", "forwarded"), steps, outputs)
+        fields |= self._identities(cursor, inputs(*callers.IDENTITY_INPUTS))
+        fields |= self._addresses(cursor, inputs("address", "forwarded"))
         if "shape" in fields:
-            steps = Steps()
-            outputs = bodies.kept_structure(steps, masker, self._key)
-            fields |= per_distinct(cursor, inputs("shape", "loose_keys"), steps, outputs)
+            fields |= self._structures(cursor, inputs("shape", "loose_keys"))
         if fields["event_id"].null_count < rows:
             fields["request_id"] = pc.coalesce(*inputs("request_id", "event_id").values())
         fields["time"] = fields["time_us"].cast(pa.timestamp("us", "UTC"))

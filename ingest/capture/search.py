@@ -113,4 +113,4 @@ def _loose_keys(steps: Steps, plain: str) -> str:
     quoted = case([(_is_unparsed("shape"), keys(r'"([^"\\]{1,128})"\s*:'))], "[]")
     nested = keys(r"""[{,]\s*'([^'"\\]{1,128})'\s*:""")
     found = f"""array_to_string(list_distinct({quoted} || {nested} || {other_syntax}), '":"')"""
-    return case([(f"{text} IS NOT NULL", f"""'"' || {found} || '":'""")])
+    return case([(f"{text} IS NOT NULL", f"""'"' || nullif({found}, '') || '":'""")])

@@ -17,10 +17,10 @@ from gateaudit.ingest.capture.masking import (
 from gateaudit.ingest.capture.plan import Probe
 from gateaudit.ingest.distinct import (
     Columns,
+    PerDistinct,
     compute,
     compute_where,
     distinct,
-    per_distinct,
     spread,
 )
 from gateaudit.ingest.sql import Connection, Steps, case, extract, matches, substitute
@@ -46,24 +46,27 @@ _ID = (
 )
 
 
-def capture_urls(
-    cursor: Connection, inputs: Columns, masker: Masker, key: str, probes: Iterable[Probe]
-) -> Columns:
-    values, codes = distinct(inputs)
-    steps = Steps()
-    found = compute(cursor, values, steps, _parts(steps, masker))
-    suspect = found.pop("suspect").fill_null(False)
-    url = found.pop("url")
-    if suspect.true_count:
-        rest = {"url": url} | {name: values[name] for name in ("own_credential", "own_is_user")}
+class UrlCapture:
+    def __init__(self, masker: Masker, hash_key: str, probes: Iterable[Probe]) -> None:
+        self._masker, self._key = masker, hash_key
+        self._probes = sorted(each for each in probes if each.part == "url")
+        self._routes = PerDistinct(lambda *_: {"route": _route("path[:-2]")})
+
+    def __call__(self, cursor: Connection, inputs: Columns) -> Columns:
+        values, codes = distinct(inputs)
         steps = Steps()
-        fixed = compute_where(cursor, suspect, rest, steps, _masked(steps, masker, key, probes))
-        found |= {
-            n: pc.if_else(suspect, each, found[n]) if n in found else each
-            for n, each in fixed.items()
-        }
-    found |= per_distinct(cursor, {"path": found["route"]}, Steps(), {"route": _route("path[:-2]")})
-    return {name: spread(column, codes) for name, column in found.items()}
+        found = compute(cursor, values, steps, _parts(steps, self._masker))
+        suspect, url = found.pop("suspect").fill_null(False), found.pop("url")
+        if suspect.true_count:
+            own = {name: values[name] for name in ("own_credential", "own_is_user")}
+            steps = Steps()
+            outputs = _masked(steps, self._masker, self._key, self._probes)
+            for name, fixed in compute_where(
+                cursor, suspect, {"url": url, **own}, steps, outputs
+            ).items():
+                found[name] = pc.if_else(suspect, fixed, found[name]) if name in found else fixed
+        found |= self._routes(cursor, {"path": found["route"]})
+        return {n: spread(each, codes) for n, each in found.items() if each.null_count < len(each)}
 
 
 def _parts(steps: Steps, masker: Masker) -> dict[str, str]:

@@ -15,6 +15,7 @@ from gateaudit.ingest.framing.records import (
     joined,
     placeholder,
     replaced,
+    text_offsets,
 )
 from gateaudit.ingest.inputs import as_utf8
 from gateaudit.ingest.sql import Connection
@@ -41,7 +42,7 @@ def without_prefix(chunks: Iterable[bytes], prefix: str) -> Iterator[Records]:
 
 def read_docker(chunks: Iterable[bytes], connection: Connection) -> Iterator[Records]:
     def parts() -> Iterator[Records]:
-        for batch in read_lines(chunks):
+        for batch in map(_without_blanks, read_lines(chunks)):
             content, stream = _json_fields(batch, ("log", "stream"), connection)
             partial = pc.invert(pc.ends_with(content, "\n"))
             text = pc.coalesce(pc.utf8_rtrim(content, "\r\n"), batch["text"].cast(pa.string()))
@@ -50,11 +51,14 @@ def read_docker(chunks: Iterable[bytes], connection: Connection) -> Iterator[Rec
     return _join_parts(parts())
 
 
-def read_cri(chunks: Iterable[bytes]) -> Iterator[Records]:
-    """The runtime cuts between bytes, not characters, so decoding comes after the joining."""
+def read_cri(chunks: Iterable[bytes], *, resaved: bool) -> Iterator[Records]:
+    """The runtime cuts between bytes, not characters, so decoding comes after the joining.
+
+    That no longer holds for a file that a text tool has `resaved` with a byte-order mark.
+    """
 
     def parts() -> Iterator[Records]:
-        for batch in split_lines(chunks):
+        for batch in map(_without_blanks, read_lines(chunks) if resaved else split_lines(chunks)):
             raw = batch["text"].view(pa.large_binary())
             yield _as_parts(
                 batch,
@@ -69,8 +73,9 @@ def read_cri(chunks: Iterable[bytes]) -> Iterator[Records]:
             [0, len(batch)], batch["text"].view(pa.large_binary())
         )
         data = pc.binary_join(lines, pa.scalar(b"\n", pa.large_binary()))[0].as_py()
-        decoded = b"".join(as_utf8([data, b"\n"]))
-        yield replaced(batch, "text", next(split_lines([decoded]))["text"])
+        # The first line end keeps the start of a record from passing for a byte-order mark.
+        decoded = b"".join(as_utf8([b"\n", data, b"\n"]))
+        yield replaced(batch, "text", next(split_lines([decoded]))["text"][1:])
 
 
 def unwrap_events(batches: Iterable[Records], connection: Connection) -> Iterator[Records]:
@@ -81,6 +86,13 @@ def unwrap_events(batches: Iterable[Records], connection: Connection) -> Iterato
         text = pc.coalesce(pc.utf8_rtrim(message, "\r\n"), batch["text"].cast(pa.string()))
         batch = replaced(replaced(batch, "text", text), "event_id", pc.coalesce(*ids))
         yield replaced(batch, "mark", np.where(control, Mark.SKIPPED, batch["mark"]))
+
+
+def _without_blanks(batch: Records) -> Records:
+    """A blank line between two parts would pass for the last one."""
+    return batch.filter(
+        (np.diff(text_offsets(batch)) > 0) | (batch["mark"].to_numpy() > Mark.PLAIN)
+    )
 
 
 def _json_fields(batch: Records, keys: tuple[str, ...], connection: Connection) -> list[pa.Array]:

@@ -251,10 +251,8 @@ class Snapshot:
 
     @property
     def damage(self) -> list[str]:
-        return self._damage_in(self.manifest.sources)
-
-    def _damage_in(self, numbers: Collection[int]) -> list[str]:
-        found = [f"{s.file}: {s.damage}" for s in self.sources if s.damage and s.number in numbers]
+        """The segments that were left out. A cut log is among the `problems`."""
+        found = []
         for segment in self.damaged:
             files = ", ".join(self.manifest.sources[each].file for each in list(segment.parts)[:3])
             found.append(
@@ -294,7 +292,8 @@ class Snapshot:
         return self._losses(sources) if sources or self.spans else ["there are no requests"]
 
     def _losses(self, sources: Collection[int]) -> list[str]:
-        found = self._damage_in(sources)
+        found = [f"{s.file}: {s.damage}" for s in self.sources if s.damage and s.number in sources]
+        found += self.damage
         if not self.rejected:
             return found
         counts = self.rows(

@@ -1,5 +1,6 @@
 """Judging a log's own outcomes against its limits, so leniently that a faithful gateway passes."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -183,13 +184,18 @@ class _Judge:
         capacities = [np.where(b.applies, _quotas(b, "capacity"), MOST_NEAR * 2) for b in bindings]
         near = np.minimum(self._near, (np.min(capacities, axis=0) - 1) // 2)
         names = pa.array([each.limit.name for each in bindings])
-        for batch in traffic.batches():
+        begun = None
+        for batch, start in self._stretches():
+            if start != begun:
+                begun, judged_from = start, start + self._unknown_past(start)
+                for limiter in (ceilings, floors, stated):
+                    limiter.reset(start)
             refused = refused_subjects[batch.subject]
             unsure = (batch.status == NO_STATUS) | (batch.status == _CLIENT_LEFT)
             logged = np.where(refused, engine.REFUSED, engine.SERVED).astype(np.int8)
             over = ceilings.decide(batch, ((refused | unsure) * engine.REFUSED).astype(np.int8))
             premature = refused & ~floors.decide(batch, logged).limited & known[batch.subject]
-            premature[premature] = self._is_past_the_start(batch[premature])
+            premature &= batch.time_us - self._doubt.late_us >= judged_from[batch.subject]
             remaining = stated.decide(batch, logged).remaining
             close = (remaining <= near[batch.subject]) & silent[batch.subject] & ~refused
             for verdict, hits, limits, amounts in (
@@ -210,24 +216,29 @@ class _Judge:
                         ["id", "verdict", "limit_name", "stated", "remaining"],
                     )
 
-    def _is_past_the_start(self, refusals: Batch) -> Flags:
-        """Requests from before the log, or from a gap in it, may have used the quota up."""
-        arrived = refusals.time_us - self._doubt.late_us
-        latest = (np.searchsorted(self._starts, arrived, side="right") - 1).clip(0)
-        past = np.ones(len(refusals), bool)
-        for start in np.unique(latest).tolist():
-            doubt = Doubt(self._doubt.late_us, int(self._starts[start]))
-            for binding in self._bindings:
-                module = engine.ALGORITHMS[binding.limit.algorithm]
-                memories = [
-                    module.bounds(each, doubt).memory_us
-                    + (each.penalty.longest_us if each.penalty else 0)
-                    for each in binding.variants
-                    if each.quota is not None
-                ]
-                early = arrived - doubt.log_start_us < max(memories, default=0)
-                past &= ~(early & (latest == start) & binding.applies[refusals.subject])
-        return past
+    def _stretches(self) -> Iterator[tuple[Batch, int]]:
+        """Batches that cross no gap in the log, each with the start of its stretch."""
+        for batch in self._traffic.batches():
+            stretch = (
+                np.searchsorted(self._starts, batch.time_us[[0, -1]], side="right") - 1
+            ).clip(0)
+            starts = self._starts[stretch[0] : stretch[1] + 1]
+            ends = [0, *np.searchsorted(batch.time_us, starts[1:]), len(batch)]
+            for start, rows in zip(starts.tolist(), itertools.pairwise(ends), strict=True):
+                yield batch[slice(*rows)], start
+
+    def _unknown_past(self, start: int) -> Integers:
+        """For each subject, how long requests from before `start` may still explain a refusal."""
+        doubt, longest = Doubt(self._doubt.late_us, start), np.zeros_like(self._advertised)
+        for binding in self._bindings:
+            module = engine.ALGORITHMS[binding.limit.algorithm]
+            lock_us = binding.limit.penalty.longest_us if binding.limit.penalty else 0
+            memories = [
+                0 if each.quota is None else module.bounds(each, doubt).memory_us + lock_us
+                for each in binding.variants
+            ]
+            longest = np.maximum(longest, np.array(memories)[binding.variant] * binding.applies)
+        return longest
 
 
 def _quotas(binding: Binding, amount: str = "quota") -> Integers:

@@ -116,7 +116,8 @@ class Limiter:
         for offsets, words in self._headers:
             self.state[offsets + engine.NODE_WORDS] = words
 
-    def reset(self) -> None:
+    def reset(self, log_start_us: int = 0) -> None:
+        self.table["log_start_us"] = log_start_us
         self.state.fill(0)
         self._write_headers()
 

@@ -28,6 +28,9 @@ def settings(limit: Limit) -> Settings:
 def decide(
     state: State, at: int, size: int, settings: Settings, now: int, duration: int, charge: int
 ) -> Verdict:
+    if settings.lag_us and not state[at + LAST_SEEN]:
+        # A floor starts empty: a busy key's bucket may never refill from before the log.
+        state[at + LAST_SEEN], state[at + SPENT] = settings.log_start_us, settings.capacity
     elapsed, spent = now - state[at + LAST_SEEN], state[at + SPENT]
     # After a long pause the integer product would overflow.
     full = float(elapsed) * settings.quota > 2.0 * spent
@@ -54,7 +57,7 @@ def bucket_bounds(most: Settings, least: Settings, limit: Limit, doubt: Doubt) -
         quota=most.quota * limit.nodes, capacity=min(capacity, _MOST_UNITS), slack_us=doubt.late_us
     )
     floor = least._replace(algorithm=TOKEN_BUCKET, shift_us=doubt.late_us, lag_us=2 * doubt.late_us)
-    return Bounds([ceiling], floor, least.capacity // least.quota)
+    return Bounds([ceiling], floor, 0)
 
 
 def window_envelope(limit: Limit, doubt: Doubt) -> list[Settings]:

@@ -26,7 +26,6 @@ def ceiling(limit: Limit, doubt: Doubt, quiet_us: int) -> Settings:
         limit.period_us - doubt.late_us,
         expire_us=(limit.expire or FOREVER_US) - 2 * doubt.late_us,
         quiet_us=quiet_us + 2 * doubt.late_us,
-        log_start_us=doubt.log_start_us,
     )
 
 

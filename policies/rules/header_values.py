@@ -56,6 +56,8 @@ class HeaderValue(Rule):
         )
 
     def _faults(self, view: View, values: dict[str, str]) -> Iterator[Fault]:
+        for text in values.values():
+            view.shared(_number(text))
         for family in _FAMILIES:
             counts = {w: values[family + w] for w in ("Limit", "Remaining") if family + w in values}
             for word, text in counts.items():

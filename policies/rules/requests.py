@@ -95,7 +95,8 @@ class HeaderRequest(ClientRule):
 
     def check(self, view: View) -> Check:
         faults = [fault for each in self.conventions for fault in each.faults(view)]
-        checked = [f"({condition}) IS NOT NULL" for condition, _ in faults]
+        faults = [(view.shared(f"({condition})"), text) for condition, text in faults]
+        checked = [f"{condition} IS NOT NULL" for condition, _ in faults]
         applies = [when(each.match, view) for each in self.conventions]
         if session := self.session:
             applies.append(session.match.sql(view))

@@ -135,11 +135,12 @@ class EncodingWrong(Rule):
         return [_OTHER_DELIMITER] if any(each.delimiter for each in self.exports) else []
 
     def check(self, view: View) -> Check:
-        exported = [f"{SUCCESS} AND {each.match.sql(view)}" for each in self.exports]
+        exported = [view.shared(f"({SUCCESS} AND {each.match.sql(view)})") for each in self.exports]
         typed = view.logged("response", "content-type")
+        view.shared(_CHARSET)
         says_json = "contains(lower(response_content_type), 'json')"
-        is_json = f"coalesce({says_json}, response_shape ^@ '{{' OR response_shape ^@ '[', {case([(typed, 'false')])})"
-        json = f"{is_json} AND {any_of(exported)} IS NOT TRUE"
+        is_json = f"coalesce({says_json}, response_shape[1] IN ('{{', '[') OR response_shape = '\"JSON\"', {case([(typed, 'false')])})"
+        json = view.shared(f"({view.shared(is_json)} AND {any_of(exported)} IS NOT TRUE)")
         faults = [
             (f"{json} AND response_has_bom", "'JSON with a byte-order mark'"),
             (

@@ -11,7 +11,9 @@ from gateaudit.policies.view import View
 
 # Parameters such as `expand` or `fields` change the body by design, so they are compared apart.
 _SHAPING = r"(?:^|&)(?:fields|expand|include|select|view|format)=[^&]*"
-_PARAMETERS = case([(matches("query", _SHAPING), f"regexp_extract_all(query, {literal(_SHAPING)})::VARCHAR")])
+_PARAMETERS = case(
+    [(matches("query", _SHAPING), f"regexp_extract_all(query, {literal(_SHAPING)})::VARCHAR")]
+)
 _ENDPOINT = f"hash(method, host, route, {_PARAMETERS})"
 _VERSION = "coalesce(try_cast(" + extract("route", r"/v(\d+)(?:/|$)") + " AS INTEGER), 0)"
 

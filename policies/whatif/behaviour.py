@@ -95,7 +95,7 @@ def _habit(row: Row, documented: Habit) -> Habit | None:
     by_chance = (row["repeats_anyway"] or 0) > row["retried"] - 0.3
     if row["retried"] < 0.5 or (by_chance and not patient):
         return replace(documented, behaviour="ignores")
-    habit = replace(documented, behaviour="retries", attempts=_attempts(row, documented, patient))
+    habit = replace(documented, behaviour="retries", attempts=_attempts(row, documented))
     if patient:
         multiple = row["least_multiple"]
         habit = replace(habit, factor=max(round(multiple), 1)) if multiple else habit
@@ -104,13 +104,11 @@ def _habit(row: Row, documented: Habit) -> Habit | None:
     return _with_waits(replace(habit, factor=growth if growth > 1.3 else 1), None, row["waits_s"])
 
 
-def _attempts(row: Row, documented: Habit, patient: bool) -> int:
+def _attempts(row: Row, documented: Habit) -> int:
     if row["gave_up_at"] and row["gave_up_at"] > (row["last_retried"] or 0):
         return int(row["gave_up_at"])
-    # It never gave up, so all that is known is that it lasts at least as long as it did.
-    if patient and row["longest"] < documented.attempts:
-        return documented.attempts
-    return _ENDLESS
+    # It never gave up, so it lasts at least as long as it did. Nobody counts much beyond ten.
+    return _ENDLESS if row["longest"] >= 10 else max(row["longest"] + 1, documented.attempts)
 
 
 def _with_waits(habit: Habit, beyond_s: list[float] | None, waits_s: list[float]) -> Habit:

@@ -84,7 +84,7 @@ class Evidence:
 
     def tightest(self, shape: Limit) -> Fit:
         """The lowest quota of this shape that the served requests stay within."""
-        allowed = _TOLERANCE * self.open.sum()
+        allowed = _TOLERANCE * min(self.open.sum(), (~self.refused).sum())
         low, high = 0, _most_quota(shape, self.busiest)
         while high - low > max(1, high // 1000):
             middle = max(int((max(low, 1) * high) ** 0.5), low + 1)

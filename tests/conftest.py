@@ -1,0 +1,30 @@
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.helpers import require
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def nginx_program():
+    return require(shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin"), "nginx")
+
+
+@pytest.fixture(scope="session")
+def chromium_program():
+    return require(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
