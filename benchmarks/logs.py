@@ -35,14 +35,18 @@ LINES = {
     "haproxy": (
         "ip || ':' || 1024 + noise % 60000 || ' [' || strftime(time, '%d/%b/%Y:%H:%M:%S.%g') "
         "|| '] api app/app1 0/0/0/' || ms || '/' || ms || ' ' || status || ' ' || bytes "
-        """|| ' - - ---- 1/1/0/0/0 0/0 {' || token || '} "' || method || ' ' || path || ' HTTP/1.1"'"""
+        """|| ' - - ---- 1/1/0/0/0 0/0 {' || token || '} "' || method || ' ' || path || """
+        """' HTTP/1.1"'"""
     ),
     "aws-alb": (
         f"'https ' || {_ISO} || ' app/lb/0f1e ' || ip || ':' || 1024 + noise % 60000 "
-        "|| ' 10.0.0.1:8080 0.000 0.045 0.000 ' || status || ' 200 180 ' || bytes || ' \"' || method "
+        "|| ' 10.0.0.1:8080 0.000 0.045 0.000 ' || status || ' 200 180 ' || bytes || ' "
+        "\"' || method "
         """|| ' https://api.example.com:443' || path || ' HTTP/1.1" "example-sdk/1.0" """
-        "TLS_AES_128_GCM_SHA256 TLSv1.3 arn:aws:elasticloadbalancing:eu-west-1:1:targetgroup/demo/1a2b "
-        f"""\"Root=1-' || request_id || '" "api.example.com" "-" 0 ' || {_ISO} || ' "forward" "-" "-"'"""
+        "TLS_AES_128_GCM_SHA256 TLSv1.3 "
+        "arn:aws:elasticloadbalancing:eu-west-1:1:targetgroup/demo/1a2b "
+        f"""\"Root=1-' || request_id || '" "api.example.com" "-" 0 ' || {_ISO} || ' """
+        """"forward" "-" "-"'"""
     ),
     "csv": f"concat_ws(',', {_ISO}, ip, token, method, path, status, ms, bytes, request_id)",
     "nginx-json": """to_json({
@@ -54,13 +58,16 @@ LINES = {
         'started_at': epoch_ms(time), 'client_ip': ip, 'latencies': {{'kong': 1, 'request': ms}},
         'request': {{'id': request_id, 'method': method, 'uri': path, 'size': 180,
             'url': 'https://api.example.com:8443' || path,
-            'headers': {{'host': 'api.example.com', 'user-agent': 'example-sdk/1.0', 'apikey': token}}}},
+            'headers': {{'host': 'api.example.com', 'user-agent': 'example-sdk/1.0', 'apikey':
+                token}}}},
         'response': {{'status': status, 'size': bytes, 'headers': {_RESPONSE_HEADERS}}},
         'route': {{'id': md5('route'), 'paths': ['/']}}, 'service': {{'id': md5('service')}},
-        'tries': [{{'ip': '10.0.0.1', 'port': 8080}}], 'consumer': {{'username': 'c' || caller}}}})""",
+        'tries': [{{'ip': '10.0.0.1', 'port': 8080}}], 'consumer': {{'username':
+            'c' || caller}}}})""",
 }
 USUAL_BODY = """to_json({'data': {'id': noise % 1000000, 'status': 'paid', 'currency': 'RUB',
-    'amount': noise % 100000 / 100, 'tags': ['first', 'second'], 'note': 'monthly subscription fee'}})"""
+    'amount': noise % 100000 / 100, 'tags': ['first', 'second'],
+    'note': 'monthly subscription fee'}})"""
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,8 @@ class Log:
 
     def rows(self) -> str:
         return f"""
-            SELECT *, 'key_' || left(md5(caller::VARCHAR), 8) AS token, ({self.body})::VARCHAR AS body,
+            SELECT *, 'key_' || left(md5(caller::VARCHAR), 8) AS token,
+                ({self.body})::VARCHAR AS body,
                 concat_ws('.', 10, caller // 65536, caller // 256 % 256, caller % 256) AS ip,
                 CASE noise % 4 WHEN 0 THEN '/api/v1/integration/accounts?page=' || noise % 50
                     WHEN 1 THEN '/api/v1/integration/statements'
@@ -83,8 +91,10 @@ class Log:
             FROM (
                 SELECT i, (hash(i, {self.seed}) >> 8)::BIGINT AS noise, 'GET' AS method,
                     make_timestamp(1790000000000000 + i * 10000 + noise % 9 * 1000) AS time,
-                    floor({self.callers} * pow(hash({self.seed} + 1, i * 7) / 2 ** 64, 3))::BIGINT AS caller,
-                    if(noise % 1009 < 20, 429, 200) AS status, noise % 307 AS ms, noise % 5003 AS bytes,
+                    floor({self.callers} * pow(hash({self.seed} + 1, i * 7) / 2 ** 64, 3))::BIGINT
+                        AS caller,
+                    if(noise % 1009 < 20, 429, 200) AS status, noise % 307 AS ms,
+                    noise % 5003 AS bytes,
                     printf('%016x', hash(i * 3, {self.seed})) AS request_id
                 FROM range({self.first}, {self.first + self.requests}) AS numbers(i)
             )
@@ -93,7 +103,8 @@ class Log:
     def write(self, path: Path) -> Path:
         header = "time,client_ip,token,method,path,status,duration_ms,response_bytes,request_id"
         duckdb.sql(
-            f"""COPY (SELECT {LINES[self.format]} AS "{header}" FROM ({self.rows()})) TO '{path}'
+            f"""SET enable_progress_bar = false;
+            COPY (SELECT {LINES[self.format]} AS "{header}" FROM ({self.rows()})) TO '{path}'
             (FORMAT csv, QUOTE '', ESCAPE '', DELIMITER e'\\x01', HEADER {self.format == "csv"})"""
         )
         return path

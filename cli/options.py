@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gateaudit.ingest.workers import Workers
     from gateaudit.policies.model import Policy
 
-DEFAULT_STORE = Path(".gateaudit")
 FINDINGS, NO_PROOF = 1, 3
 
 

@@ -19,7 +19,7 @@ def edit(chosen: Context) -> tuple[Policy, Limit]:
     base = with_a_limit(chosen.snapshot, chosen.policy)
     by_hand = st.toggle("Edit the YAML")
     if by_hand:
-        # Only limits are replayed here, and `extends` reaches presets alone, so no file can be read.
+        # Only limits are replayed here, and `extends` reaches presets alone: no file is read.
         text = policy_yaml(base.with_limits(*base.limits, rule_lines={}))
         written = parse_policy(
             st.text_area("Policy", text, height=420, label_visibility="collapsed"), "candidate"

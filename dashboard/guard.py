@@ -47,7 +47,7 @@ def require_login_beyond_loopback(address: str | None, hosts: Iterable[str]) -> 
 
 def forbid_address_lookups() -> None:
     """Streamlit asks an outside service for this machine's address when an origin is unknown."""
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+    vars(net_util).update(get_external_ip=lambda: None, get_internal_ip=lambda: None)
 
 
 class Guard:

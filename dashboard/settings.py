@@ -5,12 +5,14 @@ import os
 import sys
 from dataclasses import dataclass
 
+from gateaudit.ingest.store.schema import DEFAULT_STORE
+
 PASSWORD_VARIABLE = "GATEAUDIT_PASSWORD"
 
 
 @dataclass(frozen=True)
 class Settings:
-    store: str = ".gateaudit"
+    store: str = str(DEFAULT_STORE)
     policy: str = "default"
     since: str = ""
     until: str = ""
@@ -28,7 +30,8 @@ class Settings:
         parser.add_argument("--allow-host", action="append", default=[])
         parser.add_argument("--demo", action="store_true")
         found = vars(parser.parse_known_args(sys.argv[1:])[0])
-        return Settings(**found | {"allow_host": tuple(found["allow_host"])})
+        found["allow_host"] = tuple(found["allow_host"])
+        return Settings(**found)
 
     def arguments(self) -> list[str]:
         named = [

@@ -66,7 +66,8 @@ def _show(page: st.Page, pages: dict[str, st.Page]) -> None:
         page.run()
     else:
         st.info(
-            "There are no requests in this time range. Widen it in the sidebar, or see the Data page."
+            "There are no requests in this time range. "
+            "Widen it in the sidebar, or see the Data page."
         )
 
 

@@ -66,7 +66,7 @@ def table(
     labels: Mapping[str, str | None] | None = None,
     most_rows: int = 10,
 ) -> None:
-    """`labels` renames columns, or hides them with None. Those that the log lacks are hidden too."""
+    """`labels` renames columns, or hides them with None. Those that the log lacks hide too."""
     data = rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows)
     own_key = _clicks(key)
 

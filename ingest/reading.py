@@ -142,7 +142,9 @@ class _LogReader:
         layout = self._detector.layout_of(
             sample(itertools.islice(read_parquet(log.path, connection), 1))
         )
-        return layout and Detected(layout, lambda _: read_parquet(log.path, connection), "Parquet")
+        if layout is None:
+            return None
+        return Detected(layout, lambda _: read_parquet(log.path, connection), "Parquet")
 
     def _not_a_log(self, log: LogFile, source: Source, head: bytes, stream: ByteStream) -> None:
         formats = self._job.formats

@@ -20,6 +20,7 @@ MAX_VALUES = 200_000
 KeyPath = tuple[str | int, ...]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -71,6 +72,8 @@ def parse_yaml(text: str, name: str, error: type[GateauditError]) -> Document:
         root = yaml.compose(text, Loader=_LOADER)
     except yaml.MarkedYAMLError as failure:
         line = failure.problem_mark.line + 1 if failure.problem_mark else 1
+        if "nesting depth" in str(failure.problem):
+            raise document.problem((), _TOO_DEEP) from None
         tabs = "; indent with spaces, not tabs" if "\t" in text else ""
         raise error(f"{name}:{line}: not valid YAML: {failure.problem}{tabs}") from None
     except yaml.YAMLError:
@@ -86,7 +89,7 @@ def _refuse_deep_nesting(text: str, document: Document) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise document.problem((), f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise document.problem((), _TOO_DEEP)
 
 
 def _plain(node: yaml.Node, path: KeyPath, document: Document, budget: Iterator[int]) -> Any:

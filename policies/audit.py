@@ -99,7 +99,8 @@ class Audit:
     def problems(self) -> list[str]:
         """Why the absence of findings would prove nothing."""
         unchecked = [
-            f"{rule_id} could check {each.checked:,} of {each.applicable:,} requests: log {each.to_log}"
+            f"{rule_id} could check {each.checked:,} of {each.applicable:,} requests: "
+            f"log {each.to_log}"
             for rule_id, each in self.rules.items()
             if each.required and not each.covered and self.fails(each.severity)
         ]
@@ -206,7 +207,10 @@ def _result(
     found = found or dict.fromkeys(("violations", "findings", "new_findings"), 0)
     to_log = rule.needs
     if any(snapshot.captured(probe) != "true" for probe in rule.probes(policy)):
-        to_log += f". These logs were ingested without what it reads: ingest them again with --policy {policy.name}"
+        to_log += (
+            ". These logs were ingested without what it reads: "
+            f"ingest them again with --policy {policy.name}"
+        )
     return RuleResult(
         status="fail" if found["violations"] else "pass" if covered else "not_checked",
         severity=rule.severity,

@@ -23,7 +23,7 @@ Request = dict[str, Any]
 class Examples(Settings):
     """Requests are in the native log format, over `_USUAL`.
 
-    `at` is seconds from the start. `times` repeats one `every` so many seconds, with `{n}` counting.
+    `at` is seconds from the start. `times` repeats one `every` so many seconds; `{n}` counts.
     """
 
     policy: dict[str, Any]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, GetJsonSchemaHandler, model_validator
 
 from gateaudit.ingest.capture.plan import Probe
 from gateaudit.ingest.sql import all_of, any_of, case, literal, literals, matches
@@ -16,9 +16,18 @@ if TYPE_CHECKING:
     from gateaudit.policies.view import View
 
 Item = TypeVar("Item")
-Many = Annotated[
-    tuple[Item, ...], BeforeValidator(as_list, json_schema_input_type=list[Item] | Item)
-]
+
+
+class _OneOrMore:
+    """Tells editors what `as_list` accepts."""
+
+    @staticmethod
+    def __get_pydantic_json_schema__(schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        several = handler(schema)
+        return {"anyOf": [several, several["items"], {"type": "null"}]}
+
+
+Many = Annotated[tuple[Item, ...], BeforeValidator(as_list), _OneOrMore]
 
 
 def _path(pattern: str) -> str:
@@ -138,12 +147,14 @@ class Match(Settings):
             )
             yield case([(f"{known} IS NOT NULL", f"coalesce({named}, false)")])
         if self.tier:
-            yield f"coalesce(lower(tier) IN ({literals(each.lower() for each in self.tier)}), false)"
+            yield (
+                f"coalesce(lower(tier) IN ({literals(each.lower() for each in self.tier)}), false)"
+            )
         if self.ip:
             yield view.address_in(self.ip)
 
 
-# Built once here, its schema is shared. Otherwise each of the many models that use it builds its own.
+# Built once here, its schema is shared. Otherwise each model that uses it builds its own.
 Match.model_rebuild()
 
 

@@ -99,7 +99,8 @@ class Policy(Settings):
         raise PolicyError(f"the policy {self.name} has no limit named '{name}'; {hint}")
 
     def with_limits(self, *limits: Limit, **changes: Any) -> "Policy":
-        return Policy.model_construct(**{**self._own_fields(), "limits": limits, **changes})
+        changes = {"limits": limits, "description": "", **changes}
+        return Policy.model_construct(**self._own_fields() | changes)
 
     def replacing(self, limit: Limit, **changes: Any) -> "Policy":
         limits = (limit if each.name == limit.name else each for each in self.limits)

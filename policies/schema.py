@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from gateaudit.policies.model import Policy
@@ -12,7 +13,7 @@ _SCALAR = {"type": ["string", "number"]}
 
 
 def policy_schema() -> dict[str, Any]:
-    models = [Policy, *dict.fromkeys(KINDS.values())]
+    models: list[type[BaseModel]] = [Policy, *dict.fromkeys(KINDS.values())]
     definitions = models_json_schema([(each, "validation") for each in models])[1]["$defs"]
     root = definitions.pop("Policy")
 

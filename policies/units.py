@@ -24,7 +24,8 @@ _SHORT = {"ms": 1000, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 _SPELLINGS = {"sec": "second", "min": "minute", "hr": "hour", "w": "week", "mo": "month"}
 _NUMBER = r"\d{1,3}(?:[, _\u00a0]\d{3})+|\d{1,15}(?:\.\d{1,9})?"
 _RATE = re.compile(
-    rf"({_NUMBER})\s*(k)?\s*(?:r|req|reqs|requests?|calls?)?\s*(?:/|p(?=[smhd]$)|per |an? |every )(.+)"
+    rf"({_NUMBER})\s*(k)?\s*(?:r|req|reqs|requests?|calls?)?\s*(?:/|p(?=[smhd]$)|per |an? "
+    r"|every )(.+)"
 )
 _BYTES = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 

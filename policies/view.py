@@ -60,7 +60,8 @@ class View:
         name = self.snapshot.new_name()
         self.snapshot.execute(
             f"""
-            CREATE VIEW {name} AS FROM (SELECT *, coalesce(caller, client_ip, {literal(NO_NAME)}) AS name FROM (
+            CREATE VIEW {name} AS FROM (SELECT *, coalesce(caller, client_ip,
+                {literal(NO_NAME)}) AS name FROM (
                 SELECT t.* REPLACE ({", ".join(replaced)}), t.caller AS caller_id,
                     CASE WHEN caller_kind = 'guest' THEN client_ip ELSE t.caller END AS client,
                     time_us + coalesce((duration_ms * 1000)::BIGINT, 0) AS end_us
@@ -94,7 +95,9 @@ class View:
         def constant(word: re.Match[str]) -> str:
             absent = word[0] in STORED_COLUMNS and word[0] not in self.snapshot.columns
             return (
-                f"NULL::{STORED_COLUMNS[word[0]]}" if absent and word[0] not in _NAMED else word[0]
+                f"(NULL::{STORED_COLUMNS[word[0]]})"
+                if absent and word[0] not in _NAMED
+                else word[0]
             )
 
         # A subquery may have columns of its own under the same names.

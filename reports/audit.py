@@ -32,7 +32,8 @@ def headline(finding: Finding) -> str:
 
 def example_line(example: Example) -> str:
     request = f" (request {example.request_id})" if example.request_id else ""
-    return f"{example.file}:{example.line}{request}{': ' + example.evidence if example.evidence else ''}"
+    evidence = f": {example.evidence}" if example.evidence else ""
+    return f"{example.file}:{example.line}{request}{evidence}"
 
 
 def details(finding: Finding) -> list[str]:

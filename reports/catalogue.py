@@ -90,8 +90,13 @@ def formats_document(entries: list[Entry]) -> Iterator[Block]:
     yield Table.of(entries, name="format", title="what it reads")
     yield ""
     yield "Any of them may be in Docker, Kubernetes, CloudWatch or syslog wrapping, gzip or zstd."
-    yield "For another layout, --log-format takes an nginx or Apache format string, or a mapping file"
-    yield "with lines such as `time: ts` and `path: req.url`. `gateaudit formats native` lists the fields."
+    yield (
+        "For another layout, --log-format takes an nginx or Apache format string, or a mapping file"
+    )
+    yield (
+        "with lines such as `time: ts` and `path: req.url`. "
+        "`gateaudit formats native` lists the fields."
+    )
 
 
 def format_document(entries: list[Entry]) -> Iterator[Block]:

@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 
 def markdown(text: str) -> str:
-    """Entities, unlike backslashes, also hold inside tables and keep renderers from making links."""
+    """Entities, unlike backslashes, hold inside tables and keep renderers from making links."""
     active = r"[\\`*_\[\]<>|&~$!#@{}]|:(?=//|\w+:)|(?<=www)\."
     # An underscore between letters or digits is never emphasis.
     pattern = rf"(?!(?<=[^\W_])_[^\W_])(?:{active})"
@@ -26,6 +26,7 @@ def csv_cell_sql(value: str) -> str:
     guarded = f"regexp_replace({clean}, '^\\s*[=+@-].', '''\\0')"
     quoted = f"""'"' || replace({guarded}, '"', '""') || '"'"""
     return (
-        f"""CASE WHEN NOT regexp_matches({value}, '^[\\s=+@-]|[\\x00-\\x1f\\x7f-\\x9f",;]') THEN {value} """
+        f"""CASE WHEN NOT regexp_matches({value}, """
+        f"""'^[\\s=+@-]|[\\x00-\\x1f\\x7f-\\x9f",;]') THEN {value} """
         f"""WHEN regexp_matches({value}, '[",;]') THEN {quoted} ELSE {guarded} END"""
     )

@@ -42,9 +42,15 @@ def simulation_document(study: Study) -> Iterator[Block]:
     )
     if simulation.delayed:
         delays = simulation.delays()
-        yield f"{simulation.delayed:,} delayed: median {delays['median_ms']:,.0f} ms, longest {delays['max_ms']:,.0f} ms"
+        yield (
+            f"{simulation.delayed:,} delayed: median {delays['median_ms']:,.0f} ms, "
+            f"longest {delays['max_ms']:,.0f} ms"
+        )
     if simulation.unchecked:
-        yield f"{simulation.unchecked:,} not replayed, as their caller, address or duration is unknown"
+        yield (
+            f"{simulation.unchecked:,} not replayed, as their caller, "
+            "address or duration is unknown"
+        )
     if study.plan:
         yield from _plan_blocks(study.plan)
     yield from _breakdowns(study)
@@ -216,7 +222,10 @@ def _request_line(request: Row) -> str:
 def explanation_blocks(explanation: Explanation) -> Iterator[Block]:
     yield f"{_request_line(explanation.request)} by {client_name(explanation.request)}"
     if explanation.limited:
-        yield f"Refused by '{explanation.limit}'. A retry would be admitted after {explanation.wait_s:.3f} s."
+        yield (
+            f"Refused by '{explanation.limit}'. A retry would be admitted after "
+            f"{explanation.wait_s:.3f} s."
+        )
     elif explanation.wait_s:
         yield f"Admitted after a delay of {explanation.wait_s:.3f} s."
     else:
@@ -226,7 +235,10 @@ def explanation_blocks(explanation: Explanation) -> Iterator[Block]:
     for state in explanation.limits:
         yield Heading(f"{state.limit}: {state.settings}")
         full = "full: " if state.refuses else ""
-        yield f"{full}{state.used:,} of {state.capacity:,} used before this request; resets in {state.reset_s:.3f} s"
+        yield (
+            f"{full}{state.used:,} of {state.capacity:,} used before this request; "
+            f"resets in {state.reset_s:.3f} s"
+        )
         if state.earlier:
             yield Item(
                 "Used by:",

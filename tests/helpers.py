@@ -108,7 +108,8 @@ def native(*records):
 
 def combined(count, first=0):
     return "".join(
-        f"192.0.2.{n % 200} - - [{time.strftime('%d/%b/%Y:%H:%M:%S', time.gmtime(START + n))} +0000] "
+        f"192.0.2.{n % 200} - - "
+        f"[{time.strftime('%d/%b/%Y:%H:%M:%S', time.gmtime(START + n))} +0000] "
         f'"GET /v1/items/{n} HTTP/1.1" 200 {n} "-" "sdk/1.0"\n'
         for n in range(first, first + count)
     )

@@ -81,7 +81,7 @@ def test_ids_collapse_and_words_do_not():
         "/items/507f1f77bcf86cd799439011": "/items/{id}",
         "/customers/cus_NffrFe4fNV2Hib": "/customers/{id}",
         "/reports/17.csv?x=1": "/reports/{id}.csv",
-        "/oauth2/2fa/sha256/payment-methods-overview": "/oauth2/2fa/sha256/payment-methods-overview",
+        **dict.fromkeys([words := "/oauth2/2fa/sha256/payment-methods-overview"], words),
         "/GetCustomerAccountBalanceV2": "/GetCustomerAccountBalanceV2",
         "/": "/",
     }

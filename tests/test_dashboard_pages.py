@@ -60,7 +60,8 @@ def test_overview_agrees_with_the_library_and_with_the_period_before():
     assert "Failed" in app.error[0].value
     narrowed = page("overview", sample="bcs", since="2026-10-14 12:00", until="2026-10-14 18:00")
     [counts] = snapshot.rows(
-        "SELECT count_if(hour(time) BETWEEN 12 AND 17) AS now, count_if(hour(time) BETWEEN 6 AND 11) AS before FROM requests"
+        "SELECT count_if(hour(time) BETWEEN 12 AND 17) AS now, count_if(hour(time) BETWEEN 6 "
+        "AND 11) AS before FROM requests"
     )
     assert (sum(traces(narrowed)[0]["y"]), sum(traces(narrowed)[2]["y"])) == (
         counts["now"],
@@ -71,7 +72,8 @@ def test_overview_agrees_with_the_library_and_with_the_period_before():
 def test_callers_shows_each_tokens_peak_against_its_limit():
     snapshot, _ = sample("bcs")
     peaks = snapshot.rows(
-        "SELECT caller, max(n) AS peak FROM (SELECT caller, date_trunc('minute', time), count(*) AS n FROM requests GROUP BY ALL) GROUP BY caller"
+        "SELECT caller, max(n) AS peak FROM (SELECT caller, date_trunc('minute', time), "
+        "count(*) AS n FROM requests GROUP BY ALL) GROUP BY caller"
     )
     listed = page("callers", sample="bcs").dataframe[0].value
     assert dict(zip(listed["name"], listed["peak"], strict=True)) == {

@@ -83,7 +83,11 @@ def settled(page):
 def click_first_row(page):
     expect(page.get_by_test_id("stDataFrame").first).to_be_visible()
     settled(page)
-    page.get_by_test_id("stDataFrame").first.click(position={"x": 40, "y": 50}, delay=80)
+    table = page.get_by_test_id("stDataFrame").first
+    # The grid is a canvas that finds the cell under a pointer only once the pointer has moved.
+    table.hover(position={"x": 45, "y": 52})
+    settled(page)
+    table.click(position={"x": 40, "y": 50}, delay=80)
 
 
 def download(page, label):

@@ -123,8 +123,10 @@ def test_tables_as_spreadsheets_save_them():
         VALUES,
     )
     for saved in (
-        "Access report\n\nTIME;IP;Caller;Method;Path;Status;Duration (ms)\n04.05.2026 10:00:00;192.0.2.1;Ёлка;GET;/a;200;1,5\n;;;;;;\n",
-        '#TYPE Log\n"Time","Client IP","Consumer","Method","URL","Status Code","Latency ms"\n"2026-05-04 10:00:00","192.0.2.1","Ёлка","get","/a","200.0","1.5"',
+        "Access report\n\nTIME;IP;Caller;Method;Path;Status;Duration (ms)\n04.05.2026 "
+        "10:00:00;192.0.2.1;Ёлка;GET;/a;200;1,5\n;;;;;;\n",
+        '#TYPE Log\n"Time","Client IP","Consumer","Method","URL","Status Code","Latency '
+        'ms"\n"2026-05-04 10:00:00","192.0.2.1","Ёлка","get","/a","200.0","1.5"',
         "date\ttime\tip\tuser\tverb\turi\tstatus\tduration\tnote\n2026-05-04\t10:00:00\t192.0.2.1\tЁлка\tGET\t/a\t200\t1.5ms\n",
     ):
         assert rows_of(saved, VALUES) == clean
@@ -198,7 +200,8 @@ def test_container_parts_are_joined_per_stream_and_before_decoding():
             '[2026-05-04 10:00:00.250] 250 "Bearer abc123" "GET /a HTTP/1.1" 429',
         ),
         (
-            """log_format own escape=json '{"t":$msec,"d":$request_time,' # why\n '"k":"$http_authorization","u":"$uri","s":$status}';""",
+            """log_format own escape=json '{"t":$msec,"d":$request_time,' # why\n """
+            """'"k":"$http_authorization","u":"$uri","s":$status}';""",
             '{"t":1777888800.500,"d":0.250,"k":"Bearer abc123","u":"/a","s":429}',
         ),
         (
@@ -215,7 +218,10 @@ def test_format_strings_and_mappings(log_format, line):
 
 
 def test_nginx_json_with_the_default_escaping():
-    line = r'{"msec":"1800000000.000","status":200,"urt":-,"resp_body":"{\x22\xD1\x91\x22: \x22a\x5C\x22\x22}"}'
+    line = (
+        r'{"msec":"1800000000.000","status":200,"urt":-,"resp_body":"{\x22\xD1\x91\x22: '
+        r'\x22a\x5C\x22\x22}"}'
+    )
     [row] = rows_of(line + "\n")
     assert (row["response_keys"], row["response_body_state"]) == (",ё,", "whole")
 
@@ -231,7 +237,10 @@ def test_nginx_json_with_the_default_escaping():
     ],
 )
 def test_haproxy_takes_an_unnamed_capture_only_if_it_looks_like_a_key(captured, kind):
-    line = f'192.0.2.1:5 [04/May/2026:10:00:00.100] a b/c 0/0/0/1/1 200 9 - - ---- 1/1/0/0/0 0/0 {{{captured}}} {{7}} "GET / HTTP/1.1"\n'
+    line = (
+        "192.0.2.1:5 [04/May/2026:10:00:00.100] a b/c 0/0/0/1/1 200 9 - - ---- 1/1/0/0/0 0/0 "
+        f'{{{captured}}} {{7}} "GET / HTTP/1.1"\n'
+    )
     assert rows_of(line)[0]["caller_kind"] == kind
     mapping = write(
         "names.yaml", "format: haproxy\nrequest_captures: X-Api-Key\nresponse_captures: Retry-After"

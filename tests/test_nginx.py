@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import signal
 import subprocess
 import threading
 import time
@@ -77,7 +78,7 @@ def nginx(program, http_lines, location, modules=()):
                 assert server.poll() is None, Path("error.txt").read_text()
                 yield port
             finally:
-                server.terminate()
+                server.send_signal(signal.SIGQUIT)  # finishes, and logs, what is in flight
                 api.shutdown()
 
 
@@ -91,7 +92,10 @@ def send(port, path, key, body=None):
 
 
 def test_the_replay_decides_as_a_live_nginx_did(nginx_program):
-    zones = "limit_req_zone $http_x_api_key zone=key:1m rate=700r/m; limit_req_zone $binary_remote_addr zone=ip:1m rate=30r/s;"
+    zones = (
+        "limit_req_zone $http_x_api_key zone=key:1m rate=700r/m; "
+        "limit_req_zone $binary_remote_addr zone=ip:1m rate=30r/s;"
+    )
     limits = "limit_req zone=key burst=4 nodelay; limit_req zone=ip burst=9 nodelay;"
     with nginx(nginx_program, MANUAL[0] + zones, limits) as port:
         statuses = []
@@ -133,7 +137,10 @@ def test_the_manuals_lines_log_key_milliseconds_headers_and_bodies(nginx_program
         "violations": 1,
         "checked": 2,
     }
-    columns = "caller_kind, resolution_us, advertised_limit, query, request_body_hash IS NOT NULL AS hashed"
+    columns = (
+        "caller_kind, resolution_us, advertised_limit, query, "
+        "request_body_hash IS NOT NULL AS hashed"
+    )
     rows = query(f"SELECT {columns} FROM requests ORDER BY line")
     assert [tuple(row.values()) for row in rows] == [
         ("token", 1000, 60, None, False),

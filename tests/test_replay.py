@@ -100,9 +100,10 @@ def test_traefik_tells_the_wait_that_the_real_one_told():
     with open_logs([folder / "access.log.gz"]) as snapshot:
         simulation = simulate(snapshot, load_policy(folder / "policy.yaml"))
         waits = snapshot.rows(
-            f"SELECT line, wait_us FROM traffic JOIN {simulation.notable} USING (id) WHERE limit_position = 0"
+            f"SELECT line, wait_us FROM traffic JOIN {simulation.notable} USING (id) "
+            "WHERE limit_position = 0"
         )
-    # Traefik's figure is the whole wait for a token, of which it would itself sleep a quarter second.
+    # Traefik's figure is the whole wait for a token, of which it would sleep a quarter second.
     assert {row["line"]: -(-(row["wait_us"] + 250_000) // 10**6) for row in waits} == told
 
 

@@ -40,7 +40,8 @@ def planted(secret):
     records = [
         {"path": f"/api/v1/keys/{secret}/x?q={secret}&{secret}=1#{secret}"},
         {
-            "path": f"https://ada:{secret}@api.example.com/?next=%2Fa%3Ftoken%3D{secret.replace('_', '%5F')}"
+            "path": f"https://ada:{secret}@api.example.com/?next=%2Fa%3Ftoken%3D"
+            + secret.replace("_", "%5F")
         },
         {"path": f"/a;jsessionid={secret}?password={secret}", "request_id": secret, "tier": secret},
         {"method": secret, "host": secret, "client_ip": secret, "caller": secret},
@@ -139,7 +140,10 @@ def test_short_and_plain_secrets_in_the_places_where_secrets_go():
     assert "leak.url" in result.out and "hunter2" not in everything_written(result)
 
 
-HOSTILE = "<img src=x onerror=alert(1)> ![a](http://e.test/a) [b](c) **d** | \x1b[31m \x07 [bold]e[/] ]]> \u202e {0}"
+HOSTILE = (
+    "<img src=x onerror=alert(1)> ![a](http://e.test/a) [b](c) **d** | \x1b[31m \x07 [bold]e[/] "
+    "]]> \u202e {0}"
+)
 
 
 @pytest.fixture

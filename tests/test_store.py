@@ -41,7 +41,10 @@ def append(path, text):
 
 
 def assert_each_once(count):
-    sql = "SELECT count(*) AS n, count(DISTINCT path) AS paths, count(DISTINCT id) AS ids FROM requests"
+    sql = (
+        "SELECT count(*) AS n, count(DISTINCT path) AS paths, count(DISTINCT id) AS ids "
+        "FROM requests"
+    )
     assert query(sql) == [{"n": count, "paths": count, "ids": count}]
 
 

@@ -26,11 +26,13 @@ def everyone() -> None:
     labels = {"name": "caller", "quota": "allows", "refused": "429s"}
     widgets.table(callers, "callers", widgets.open_caller, labels=labels)
     st.caption(
-        f"{len(callers):,} of {usage.count:,}. Peak is the fullest window, refused attempts included. Click a row for more."
+        f"{len(callers):,} of {usage.count:,}. Peak is the fullest window, "
+        "refused attempts included. Click a row for more."
     )
     if chosen.snapshot.columns.isdisjoint({"caller"}):
         st.info(
-            "This log names no callers, so addresses stand in. Log the API key or the consumer's name."
+            "This log names no callers, so addresses stand in. "
+            "Log the API key or the consumer's name."
         )
     st.subheader("The fullest window over time", anchor=False)
     names = usage.callers(IN_HEAT_MAP)["name"].to_pylist()

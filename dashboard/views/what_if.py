@@ -69,7 +69,8 @@ if impact.open:
             widgets.table(rows, "affected", widgets.open_caller, labels=labels)
         else:
             st.info(
-                "The candidate refuses the same requests as today's policy. Change a setting on the left."
+                "The candidate refuses the same requests as today's policy. "
+                "Change a setting on the left."
             )
 if curve.open:
     with curve, st.spinner("Replaying the candidates…"):

@@ -113,5 +113,6 @@ def kept_structure(steps: Steps, masker: Masker, hash_key: str) -> dict[str, str
     too_deep = matches(shape, r'(?:\{"[^"]*":|\[){100}')
     return {
         "response_shape": case([(f"json_valid({shape}) AND NOT {too_deep}", shape)]),
-        "response_keys": f"',' || nullif(array_to_string(list_sort(list_distinct({entries})), ','), '') || ','",
+        "response_keys": f"',' || nullif(array_to_string(list_sort(list_distinct({entries})), "
+        "','), '') || ','",
     }

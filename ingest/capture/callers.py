@@ -43,7 +43,8 @@ NO_CREDENTIAL = "absent"
 
 REDACTED = (
     r"(?i)redacted|\*\*\*|^\*+$|•|…|\.\.\.$|"
-    r"^(?:\w+ )?(?:x{3,}|[\[<(]?(?:filtered|masked|hidden|removed|scrubbed|omitted|censored)[\]>)]?)$"
+    r"^(?:\w+ "
+    r")?(?:x{3,}|[\[<(]?(?:filtered|masked|hidden|removed|scrubbed|omitted|censored)[\]>)]?)$"
 )
 _NO_VALUE = r"(?i)^\s*(?:null|none|nil|n/a|\"\"|bearer|basic)?\s*$|^[{\[]\""
 
@@ -124,7 +125,7 @@ def _key_in(header: str) -> str:
     return f"coalesce({named}, {substitute(header, r'^[A-Za-z][A-Za-z0-9-]* +', '')})"
 
 
-def client_ip(steps: Steps, trusted_proxies: int) -> dict[str, str]:
+def client_ip(steps: Steps, trusted_proxies: int, secrets: str) -> dict[str, str]:
     """Counts back from the gateway's own peer: anything further left is the client's claim."""
     hops = "string_split(address, ',')"
     if trusted_proxies:
@@ -132,7 +133,9 @@ def client_ip(steps: Steps, trusted_proxies: int) -> dict[str, str]:
         hops = f"string_split(concat_ws(',', {forwarded}, address), ',')"
     hops = steps.let(hops)
     own = "CASE WHEN address IS NULL THEN 1 ELSE 0 END"
-    hop = f"lower(trim({hops}[greatest(len({hops}) - {trusted_proxies} + {own}, 1)]))"
+    hop = steps.let(f"trim({hops}[greatest(len({hops}) - {trusted_proxies} + {own}, 1)])")
+    # In lower case, a secret with dots in it would pass for a host name.
+    hop = case([(f"NOT {matches(hop, secrets)}", f"lower({hop})")])
     bare = substitute(hop, r"^\[([^\]]*)\](?::\d+)?$|^([\d.]+):\d+$", r"\1\2")
     bare = substitute(bare, r"^::ffff:(\d+\.)", r"\1")
     address_or_host = (

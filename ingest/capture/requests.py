@@ -44,7 +44,7 @@ class Capturer:
             lambda steps, given: callers.identity(steps, given, masker, options.basic_user_is_name)
         )
         self._addresses = PerDistinct(
-            lambda steps, _: callers.client_ip(steps, options.trusted_proxies)
+            lambda steps, _: callers.client_ip(steps, options.trusted_proxies, masker.known)
         )
         self._structures = PerDistinct(
             lambda steps, _: bodies.kept_structure(steps, masker, hash_key)

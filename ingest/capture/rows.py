@@ -59,7 +59,7 @@ class RowCapture:
         return text and scrubbed(self._steps, text, self._credentials.values())
 
     def _caller(self) -> Sql:
-        url = [each for each in map(self._text, ("request", "path", "query")) if each]
+        url = list(filter(None, [self._text("request"), self._text("path"), self._text("query")]))
         in_url = {
             name: self._steps.let(any_of(holds(part, credential) for part in url))
             for name, credential in self._credentials.items()

@@ -166,4 +166,7 @@ def _masked(steps: Steps, masker: Masker, key: str, probes: Iterable[Probe]) -> 
 
 def _route(path: str) -> str:
     segment = substitute("segment", rf"^(?:{_ID})(\.[a-z]{{2,5}}|:[A-Za-z]+)?$", r"{id}\1")
-    return f"array_to_string(list_transform(string_split({path}, '/'), lambda segment: {segment}), '/')"
+    return (
+        f"array_to_string(list_transform(string_split({path}, '/'), lambda segment: "
+        f"{segment}), '/')"
+    )

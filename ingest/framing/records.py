@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 MAX_RECORD_BYTES = 64 << 20
 
-Records = pa.RecordBatch
+Records: TypeAlias = pa.RecordBatch
 Framing = Callable[[Iterable[bytes]], Iterator[Records]]
 Indexes = NDArray[np.int64]
 

@@ -23,7 +23,6 @@ from gateaudit.ingest.sql import Connection
 _ISO_TIME = r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:?\d\d)"
 DOCKER = r'^\{(?:"log": ?".*"stream": ?"std|.*"stream": ?"std.*"log": ?")'
 CRI = rf"^{_ISO_TIME} std(?:out|err) [PF](?::[^ ]*)?(?: |$)"
-CLOUDWATCH_EVENT = r'"message" *: *"'
 PREFIXES = {
     "syslog": (
         rf"^(?:<\d+>)?(?:(?:[A-Z][a-z]{{2}} +\d+ [\d:.]+|{_ISO_TIME}) (?:[^ ]+ )?)?"

@@ -49,7 +49,7 @@ class Fields:
         return columns_of(cursor.sql(query).to_arrow_table())
 
     def has_variable_for(self, field: FieldName) -> pa.Array | None:
-        """For each record, text that is empty unless it has a place for the field, filled or not."""
+        """Text that is empty unless the record has a place for the field, filled or not."""
         names = {
             name
             for source in self.definition.fields.get(field, ())

@@ -3,8 +3,10 @@
 from gateaudit.ingest.sql import Steps, case, extract, literal, literals, matches, substitute
 
 # Only forms that cannot be misread. 01/02/2026 takes a `time_format`.
-_DATES = ("%d/%b/%Y:", "%d.%m.%Y ", "%Y/%m/%d ", "%Y.%m.%d ", "%d %b %Y ", "%b %d %Y ", "%d %B %Y ")
-_DATES += ("%B %d %Y ", "%d-%b-%Y ", "%Y-%m-%d ")
+_DATES = (
+    *("%d/%b/%Y:", "%d.%m.%Y ", "%Y/%m/%d ", "%Y.%m.%d ", "%Y-%m-%d "),
+    *("%d %b %Y ", "%b %d %Y ", "%d %B %Y ", "%B %d %Y ", "%d-%b-%Y "),
+)
 _CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p")
 _HTTP_DATES = ("%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %-d %H:%M:%S %Y")
 _ZONE = r"(?i)(?:Z|UTC|GMT|[+-]\d\d:?\d\d|:\d\d(?:\.\d+)?[+-]\d\d| \w+/\w+)$"

@@ -57,8 +57,10 @@ class RepeatSearch:
 
         # Of two equal rows the one with the lower age stays: stored rows, then the earlier file.
         cursor.execute(
-            f"CREATE TABLE candidates AS {rows(self.old, '-1')} UNION ALL {rows(self.new, 'source')};"
-            "CREATE TABLE repeats AS SELECT source, record AS first, record AS last FROM candidates "
+            f"CREATE TABLE candidates AS {rows(self.old, '-1')} "
+            f"UNION ALL {rows(self.new, 'source')};"
+            "CREATE TABLE repeats AS SELECT source, record AS first, record AS last "
+            "FROM candidates "
             f"WHERE age >= 0 AND {any_of(self._pruned.values())}"
         )
         if self._crowded:
@@ -118,7 +120,7 @@ def _add_same_ids(cursor: Connection) -> None:
 
 
 def _add_shared_runs(cursor: Connection, manifest: Manifest, forked: set[int]) -> None:
-    """A copy of part of a log, or logs joined end to end. One of the two starts inside the other."""
+    """A copy of part of a log, or logs joined end to end. One starts inside the other."""
     alignments = cursor.execute(
         f"""
         WITH firsts AS (
@@ -134,7 +136,7 @@ def _add_shared_runs(cursor: Connection, manifest: Manifest, forked: set[int]) -
             <= {_MOST_ALIGNMENTS}
         """
     ).to_arrow_table()
-    if not len(alignments):
+    if not alignments:
         return
     cursor.register("alignments", alignments)
     runs = cursor.execute(

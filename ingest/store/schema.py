@@ -1,5 +1,8 @@
 """The columns of a segment. docs/store.md says what each means."""
 
+from pathlib import Path
+
+DEFAULT_STORE = Path(".gateaudit")
 RECORD_BITS = 40
 """A request's id is its source's rank, shifted by this, plus its record number."""
 

@@ -216,7 +216,10 @@ class Snapshot:
     @property
     def identity(self) -> str:
         """Differs whenever the stored data does."""
-        return f"{self.folder} {self.manifest.generation} {zlib.crc32(self.manifest.hash_key.encode())}"
+        return (
+            f"{self.folder} {self.manifest.generation} "
+            f"{zlib.crc32(self.manifest.hash_key.encode())}"
+        )
 
     @property
     def sources(self) -> list[Source]:
@@ -298,7 +301,8 @@ class Snapshot:
             return found
         counts = self.rows(
             "SELECT source, count(*) AS lines, min((line, reason)) AS first FROM all_rejects "
-            f"WHERE reason <> {literal(MARK_REASONS[Mark.CHATTER])} GROUP BY source ORDER BY lines DESC"
+            f"WHERE reason <> {literal(MARK_REASONS[Mark.CHATTER])} GROUP BY source "
+            "ORDER BY lines DESC"
         )
         lost = [each for each in counts if each["source"] in sources]
         lines = sum(each["lines"] for each in lost)
@@ -306,7 +310,8 @@ class Snapshot:
         if lines > MAX_REJECTED_SHARE * total:
             file, (line, reason) = self.manifest.sources[lost[0]["source"]].file, lost[0]["first"]
             found.append(
-                f"{lines:,} of {total:,} lines were rejected ({lines / total:.1%}); {file}:{line} {reason}"
+                f"{lines:,} of {total:,} lines were rejected ({lines / total:.1%}); "
+                f"{file}:{line} {reason}"
             )
         return found
 
@@ -345,10 +350,12 @@ class Snapshot:
         }
         small = sum(rows for rows, _, _ in self.spans.values()) < _IN_MEMORY_ROWS
         self.execute(
-            f"CREATE {'TABLE' if small else 'VIEW'} traffic AS {self._traffic(scans['requests'], rows)};"
+            f"CREATE {'TABLE' if small else 'VIEW'} traffic AS "
+            f"{self._traffic(scans['requests'], rows)};"
             "CREATE VIEW requests AS SELECT * EXCLUDE (source, record, time_us) FROM traffic;"
             f"CREATE VIEW all_rejects AS FROM {scans['rejects']};"
-            "CREATE VIEW rejects AS SELECT file, line, reason FROM all_rejects JOIN sources USING (source)"
+            "CREATE VIEW rejects AS SELECT file, line, reason FROM all_rejects "
+            "JOIN sources USING (source)"
         )
 
     def _traffic(self, scan: str, sources: list[Row]) -> str:

@@ -86,9 +86,8 @@ def _variants(traffic: Traffic, policy: Policy, limit: Limit) -> tuple[list[Limi
 
 
 def unchecked_subjects(traffic: Traffic, bindings: list[Binding]) -> Flags:
-    return np.logical_or.reduce(
-        [np.zeros(len(traffic.requests), bool), *(b.unchecked for b in bindings)]
-    )
+    none = np.zeros(len(traffic.requests), bool)
+    return np.asarray(np.logical_or.reduce([none, *(b.unchecked for b in bindings)]))
 
 
 def refuse_unfit_log(traffic: Traffic, bindings: list[Binding]) -> None:

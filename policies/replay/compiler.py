@@ -35,7 +35,7 @@ def plain(argument: Any) -> Any:
         return argument
     if argument.dtype == SETTINGS_DTYPE:
         return [Settings(*row) for row in argument.tolist()]
-    return memoryview(argument)
+    return argument.data
 
 
 def compiled(loop: Callable[..., None]) -> Callable[..., None]:

@@ -36,7 +36,7 @@ class Coverage:
 @dataclass(frozen=True)
 class Judgement:
     table: str
-    """`id`, `verdict` (unenforced, premature, drift or near), `limit_name`, `stated`, `remaining`."""
+    """`id`, `verdict` (unenforced, premature, drift, near), `limit_name`, `stated`, `remaining`."""
     served: Coverage
     refused: Coverage
     advertised: Coverage
@@ -53,7 +53,8 @@ class _Judge:
         self._statuses = policy.refusal_statuses
         refused = any_of(f"status = {each}" for each in self._statuses)
         early_us, late_us = self._uncertainty(refused)
-        self._starts = self._log_starts() - early_us
+        starts, ends = self._log_stretches()
+        self._starts, self._ends = starts - early_us, ends - early_us - self._longest_request_us()
         self._doubt = Doubt(late_us + early_us, int(self._starts[0]))
         # A refusal may have been decided after any request that arrived about then.
         order_us = f"time_us - {early_us} + if({refused}, {self._doubt.late_us}, 0)"
@@ -88,14 +89,20 @@ class _Judge:
             )
         return early, latency + max((each.resolution_us for each in traits), default=0)
 
-    def _log_starts(self) -> Integers:
-        """The start of the log, and the end of each gap between its files."""
+    def _longest_request_us(self) -> int:
+        longest = f"SELECT max(end_us - time_us) AS us FROM {self._view.name}"
+        return int(min(self._view.snapshot.rows(longest)[0]["us"] or 0, MINUTE))
+
+    def _log_stretches(self) -> tuple[Integers, Integers]:
+        """Where the log starts and ends, and again around each gap between its files."""
         snapshot = self._view.snapshot
-        starts, covered = [snapshot.extent[1] or 0], snapshot.extent[1] or 0
+        starts, ends = [snapshot.extent[1] or 0], [snapshot.extent[1] or 0]
         for first, last in sorted(each[1:] for each in snapshot.spans.values()):
-            starts += [first] if first > covered + MINUTE else []
-            covered = max(covered, last)
-        return np.array(starts)
+            if first > ends[-1] + MINUTE:
+                starts.append(first)
+                ends.append(last)
+            ends[-1] = max(ends[-1], last)
+        return np.array(starts), np.array(ends)
 
     def _bounds(self, limit: Limit) -> Bounds:
         bounds: Bounds = engine.ALGORITHMS[limit.algorithm].bounds(limit, self._doubt)
@@ -108,7 +115,7 @@ class _Judge:
         return [floor]
 
     def _advertiser(self) -> Integers:
-        """For each subject, the limit that its headers speak of: one that they fit, or the first."""
+        """The limit that each subject's headers speak of: one that they fit, or the first."""
         found = np.full(len(self._advertised), -1)
         for fitting_only in (False, True):
             for binding in reversed(self._stated):
@@ -182,7 +189,8 @@ class _Judge:
             for amount in ("quota", "capacity"):
                 drifts &= ~binding.applies | (self._advertised != _quotas(binding, amount))
         capacities = [np.where(b.applies, _quotas(b, "capacity"), MOST_NEAR * 2) for b in bindings]
-        near = np.minimum(self._near, (np.min(capacities, axis=0) - 1) // 2)
+        least = np.min(capacities, axis=0)
+        near = np.minimum(self._near, (least - 1) // 2)
         names = pa.array([each.limit.name for each in bindings])
         begun = None
         for batch, start in self._stretches():
@@ -194,7 +202,11 @@ class _Judge:
             unsure = (batch.status == NO_STATUS) | (batch.status == _CLIENT_LEFT)
             logged = np.where(refused, engine.REFUSED, engine.SERVED).astype(np.int8)
             over = ceilings.decide(batch, ((refused | unsure) * engine.REFUSED).astype(np.int8))
-            premature = refused & ~floors.decide(batch, logged).limited & known[batch.subject]
+            under = floors.decide(batch, logged)
+            premature = refused & ~under.limited & known[batch.subject]
+            # Requests still in flight when the log ends are not in it, yet have used some quota.
+            ending = batch.time_us >= self._ends[np.searchsorted(self._starts, start)]
+            premature &= ~ending | (under.remaining >= least[batch.subject] // 4)
             premature &= batch.time_us - self._doubt.late_us >= judged_from[batch.subject]
             remaining = stated.decide(batch, logged).remaining
             close = (remaining <= near[batch.subject]) & silent[batch.subject] & ~refused

@@ -153,7 +153,7 @@ class Limiter:
 
 
 def _inputs(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
-    """numba compiles again for every mix of read-only and writable arrays, so all are made alike."""
+    """numba compiles again for every mix of read-only and writable arrays, so all are alike."""
     views = [np.ascontiguousarray(each).view() for each in arrays]
     for view in views:
         view.flags.writeable = False
@@ -163,8 +163,8 @@ def _inputs(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
 def _may_exceed(binding: Binding, subjects: Integers, requests: Integers) -> Flags:
     keys = binding.keys[subjects]
     used = np.bincount(keys, requests[subjects] * binding.costs[subjects])
-    least = min(each.capacity for each in binding.variants if each.capacity is not None)
-    return np.asarray(used[keys] > least)
+    capacities = [each.capacity for each in binding.variants if each.capacity is not None]
+    return np.asarray(used[keys] > min(capacities, default=np.inf))
 
 
 def _counters(

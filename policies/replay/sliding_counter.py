@@ -1,4 +1,4 @@
-"""This window's count plus a fading share of the last one's: Cloudflare, Kong advanced, `limits`."""
+"""This window's count plus a fading share of the last: Cloudflare, Kong advanced, `limits`."""
 
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.replay import sliding_log, token_bucket

@@ -1,4 +1,4 @@
-"""Traefik's `rateLimit`: a token bucket that holds nearly-due requests back and forgets idle keys."""
+"""Traefik's `rateLimit`: a token bucket that delays nearly-due requests and forgets idle keys."""
 
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.replay import token_bucket

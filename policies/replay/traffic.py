@@ -74,7 +74,8 @@ class Traffic:
         columns = ", ".join(f"{sql} AS a{i}" for i, sql in enumerate(attributes.values()))
         names = ", ".join(f"a{i}" for i in range(len(attributes)))
         rows = (
-            f"(SELECT id, {order_us} AS time_us, end_us - time_us AS duration_us, status, {columns} "
+            f"(SELECT id, {order_us} AS time_us, end_us - time_us AS duration_us, "
+            f"status, {columns} "
             f"FROM {view.name})"
         )
         self._table = snapshot.materialize(

@@ -32,7 +32,8 @@ def narrowed(
         return findings
     view = View(audit.snapshot, audit.policy).of_caller(caller)
     own = view.remembered(
-        f"SELECT DISTINCT rule, what, subject FROM {audit.hits} WHERE id IN (SELECT id FROM {view.name})"
+        f"SELECT DISTINCT rule, what, subject FROM {audit.hits} WHERE id IN (SELECT id "
+        f"FROM {view.name})"
     )
     keys = {tuple(row.values()) for row in own.to_pylist()}
     return [each for each in findings if (each.rule, each.what, each.subject) in keys]
@@ -44,8 +45,10 @@ def trends(audit: Audit, most: int) -> dict[str, list[int]]:
     width, first, last = grid(view, most)
     found = {each.fingerprint: [0] * (last - first + 1) for each in audit.findings}
     counts = view.remembered(
-        f"SELECT fingerprint, time_us // {width} - {first} AS bucket, count(*) AS hits FROM {audit.hits} "
-        f"JOIN {audit.groups} USING (rule, what, subject) WHERE list_contains([{literals(found)}], fingerprint) "
+        f"SELECT fingerprint, time_us // {width} - {first} AS bucket, count(*) AS hits "
+        f"FROM {audit.hits} "
+        f"JOIN {audit.groups} USING (rule, what, subject) "
+        f"WHERE list_contains([{literals(found)}], fingerprint) "
         f"AND {audit.hits}.waiver IS NOT DISTINCT FROM {audit.groups}.waiver GROUP BY ALL"
     )
     for row in counts.to_pylist():
@@ -54,6 +57,9 @@ def trends(audit: Audit, most: int) -> dict[str, list[int]]:
 
 
 def requests_of(audit: Audit, finding: Finding, most: int) -> pa.Table:
-    own = f"rule = {literal(finding.rule)} AND what = {literal(finding.what)} AND subject = {literal(finding.subject)}"
+    own = (
+        f"rule = {literal(finding.rule)} AND what = {literal(finding.what)} "
+        f"AND subject = {literal(finding.subject)}"
+    )
     ids = f"SELECT id, evidence FROM {audit.hits} WHERE {own} ORDER BY time_us, id LIMIT {most}"
     return listed(View(audit.snapshot, audit.policy), ids, ", evidence")

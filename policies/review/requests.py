@@ -10,7 +10,10 @@ from gateaudit.policies.retries import link_retries
 from gateaudit.policies.units import parse_status, status_sql
 from gateaudit.policies.view import View
 
-LISTED = "id, time, name AS caller, method, path, status, duration_ms, request_id, correlation_id, file, line"
+LISTED = (
+    "id, time, name AS caller, method, path, status, duration_ms, request_id, "
+    "correlation_id, file, line"
+)
 
 
 def listed(view: View, ids: str, extra: str = "") -> pa.Table:
@@ -26,7 +29,8 @@ def search(
     """The earliest that match, and how many do. `text` is an id, an address or `FILE:LINE`."""
     conditions = (
         [
-            f"contains(lower(route), {literal(route.strip().lower())}) OR path = {literal(route.strip())}"
+            f"contains(lower(route), {literal(route.strip().lower())}) "
+            f"OR path = {literal(route.strip())}"
         ]
         if route
         else []
@@ -71,9 +75,11 @@ def retry_timeline(view: View, most: int) -> pa.Table:
         )
         SELECT r.time, r.method, r.path, r.request_id, r.retry_after_s AS told_to_wait_s,
             round(wait_s, 3) AS waited_s, retry.status AS retry_status,
-            CASE WHEN wait_s IS NULL THEN 'not retried' WHEN wait_s < r.retry_after_s - 1 THEN 'too early'
+            CASE WHEN wait_s IS NULL THEN 'not retried'
+                WHEN wait_s < r.retry_after_s - 1 THEN 'too early'
                 ELSE 'waited' END AS verdict
         FROM refusals r LEFT JOIN {link_retries(view, view.refused)} link ON link.earlier_id = r.id
-        LEFT JOIN (SELECT id, status FROM {view.name}) retry ON retry.id = link.id ORDER BY r.time, r.id
+        LEFT JOIN (SELECT id, status FROM {view.name}) retry ON retry.id = link.id
+        ORDER BY r.time, r.id
         """
     )

@@ -29,14 +29,15 @@ def grid(view: View, most: int) -> tuple[int, int, int]:
 
 
 def timeline(view: View, most: int, *, beside: View | None = None, shift_us: int = 0) -> pa.Table:
-    """Every bucket, the empty ones too. `beside` lends its buckets, for a period `shift_us` later."""
+    """Every bucket, empty ones too. `beside` lends its buckets, for a period `shift_us` later."""
     width, first, last = grid(beside or view, most)
     return view.remembered(
         f"""
         SELECT make_timestamptz(bucket * {width}) AS time, coalesce(requests, 0) AS requests,
             coalesce(refused, 0) AS refused, coalesce(errors, 0) AS errors, p50_ms, p95_ms
         FROM range({first}, {last + 1}) AS buckets(bucket) LEFT JOIN (
-            SELECT (time_us + {shift_us}) // {width} AS bucket, {_figures(view)} FROM {view.name} GROUP BY 1
+            SELECT (time_us + {shift_us}) // {width} AS bucket, {_figures(view)} FROM {view.name}
+            GROUP BY 1
         ) USING (bucket) ORDER BY bucket
         """
     )

@@ -32,17 +32,20 @@ class Usage:
         bindings = [each for each in bind(traffic, policy) if each.limit.rate]
         parts = snapshot.materialize(
             "SELECT 0 AS client, 0 AS limit_position, 0::BIGINT AS counter, 0::BIGINT AS quota, "
-            "0::BIGINT AS window_us, 0::BIGINT AS used, 0::BIGINT AS refused, 0::BIGINT AS simulated LIMIT 0"
+            "0::BIGINT AS window_us, 0::BIGINT AS used, 0::BIGINT AS refused, "
+            "0::BIGINT AS simulated LIMIT 0"
         )
         with snapshot.cursor() as cursor:
             for table in _uses(traffic, bindings, view):
                 cursor.register("uses", table)
                 cursor.execute(
-                    f"INSERT INTO {parts} SELECT client, limit_position, counter, quota, window_us, "
+                    f"INSERT INTO {parts} SELECT client, limit_position, counter, quota, "
+                    "window_us, "
                     "sum(used), count_if(refused), count_if(simulated) FROM uses GROUP BY ALL"
                 )
         self._windows = snapshot.materialize(
-            "SELECT client, limit_position, nullif(quota, -1) AS quota, window_us, sum(used)::BIGINT AS used, "
+            "SELECT client, limit_position, nullif(quota, -1) AS quota, window_us, "
+            "sum(used)::BIGINT AS used, "
             f"sum(refused)::BIGINT AS refused, sum(simulated)::BIGINT AS simulated FROM {parts} "
             "GROUP BY client, limit_position, counter, quota, window_us ORDER BY client, window_us"
         )
@@ -52,7 +55,10 @@ class Usage:
         snapshot.store_table(
             clients, names.append_column("client", pa.array(np.arange(len(names))))
         )
-        self._names = f"(SELECT client, coalesce(caller, client_ip, {literal(NO_NAME)}) AS name FROM {clients})"
+        self._names = (
+            f"(SELECT client, coalesce(caller, client_ip, {literal(NO_NAME)}) AS name "
+            f"FROM {clients})"
+        )
         self._callers = snapshot.materialize(self._callers_sql())
 
     @staticmethod
@@ -78,8 +84,10 @@ class Usage:
                 SELECT name, time_us // {width} AS bucket, count(*) AS requests, max(tier) AS tier,
                     count(*) FILTER ({view.refused}) AS refused FROM {view.name} GROUP BY 1, 2
             )
-            SELECT name, tier, ({names})[nullif(limit_position, {_NO_LIMIT}) + 1] AS "limit", quota, peak,
-                peak / nullif(quota, 0) AS peak_share, requests, refused, trend, {first} AS first, {last} AS last
+            SELECT name, tier, ({names})[nullif(limit_position, {_NO_LIMIT}) + 1] AS "limit",
+                quota, peak,
+                peak / nullif(quota, 0) AS peak_share, requests, refused, trend, {first} AS first,
+                    {last} AS last
             FROM (
                 SELECT name, max(tier) AS tier, sum(requests)::BIGINT AS requests,
                     sum(refused)::BIGINT AS refused, map(list(bucket), list(requests)) AS trend
@@ -96,7 +104,8 @@ class Usage:
         trend = "list_transform(range(first, last + 1), lambda bucket: coalesce(trend[bucket], 0))"
         return self._view.snapshot.table(
             f"SELECT * EXCLUDE (first, last) REPLACE ({trend} AS trend) FROM (FROM {self._callers} "
-            f"WHERE contains(lower(name || ' ' || coalesce(tier, '')), {literal(search.lower())}) LIMIT {most})"
+            f"WHERE contains(lower(name || ' ' || coalesce(tier, '')), {literal(search.lower())}) "
+            f"LIMIT {most})"
         )
 
     def caller(self, name: str) -> Row | None:
@@ -108,10 +117,12 @@ class Usage:
         width = grid(self._view, buckets)[0]
         return self._view.remembered(
             f"""
-            SELECT name, make_timestamptz(window_us // {width} * {width}) AS time, max(used) AS peak,
+            SELECT name, make_timestamptz(window_us // {width} * {width}) AS time,
+                max(used) AS peak,
                 max(used / nullif(quota, 0)) AS peak_share
             FROM {self._windows} JOIN {self._names} USING (client)
-            WHERE name IN (SELECT name FROM {self._callers} LIMIT {callers}) GROUP BY ALL ORDER BY time
+            WHERE name IN (SELECT name FROM {self._callers} LIMIT {callers}) GROUP BY ALL
+            ORDER BY time
             """
         )
 
@@ -124,7 +135,8 @@ class Usage:
         own = f"client IN ({', '.join(map(str, clients.to_pylist())) or 'NULL'})"
         found = {}
         for row in snapshot.rows(
-            "SELECT limit_position, count(*) AS windows, max(window_us) - min(window_us) AS span_us "
+            "SELECT limit_position, count(*) AS windows, "
+            "max(window_us) - min(window_us) AS span_us "
             f"FROM {self._windows} WHERE {own} GROUP BY 1 ORDER BY sum(used) DESC, 1"
         ):
             limit = self._limits.get(row["limit_position"])

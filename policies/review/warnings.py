@@ -35,7 +35,8 @@ class Warnings:
         warned = f"status < 400 AND {header} IS NOT NULL"
         self._table = snapshot.materialize(
             f"""
-            SELECT w.id, time, {header} AS header, coalesce({text}, '') AS text, name AS caller, method, route,
+            SELECT w.id, time, {header} AS header, coalesce({text}, '') AS text, name AS caller,
+                method, route,
                 status, correlation_id, request_id, CASE WHEN link.id IS NOT NULL THEN true
                     WHEN {is_traceable(view)} THEN false END AS repeated, file, line
             FROM {view.name} w LEFT JOIN {link_retries(view, f"{warned} AND {CHANGES}")} link
@@ -58,7 +59,8 @@ class Warnings:
     def totals(self) -> Row:
         return dict(
             self._view.remembered(
-                "SELECT count(*) AS warnings, count(DISTINCT caller) AS callers, count(*) FILTER (repeated) "
+                "SELECT count(*) AS warnings, count(DISTINCT caller) AS callers, count(*) "
+                "FILTER (repeated) "
                 f"AS repeated, min(time) AS first, max(time) AS last FROM {self._table}"
             ).to_pylist()[0]
         )
@@ -72,10 +74,14 @@ class Warnings:
 
     def timeline(self, most: int) -> pa.Table:
         width = grid(self._view, most)[0]
-        common = f"SELECT text FROM {self._table} GROUP BY text ORDER BY count(*) DESC, text LIMIT {_MOST_TEXTS}"
+        common = (
+            f"SELECT text FROM {self._table} GROUP BY text ORDER BY count(*) DESC, text "
+            f"LIMIT {_MOST_TEXTS}"
+        )
         return self._view.remembered(
             f"SELECT make_timestamptz(epoch_us(time) // {width} * {width}) AS time, "
-            f"if(text IN ({common}), coalesce(nullif(text, ''), header), 'other') AS text, count(*) AS warnings "
+            f"if(text IN ({common}), coalesce(nullif(text, ''), header), 'other') AS text, "
+            "count(*) AS warnings "
             f"FROM {self._table} GROUP BY 1, 2 ORDER BY 2, 1"
         )
 

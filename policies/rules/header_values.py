@@ -65,15 +65,15 @@ class HeaderValue(Rule):
             if len(counts) == 2:
                 above = f"{_number(counts['Remaining'])} > {_number(counts['Limit'])}"
                 yield above, literal(f"{family}Remaining is above the limit")
-            if text := values.get(f"{family}Reset"):
+            if text := values.get(f"{family}Reset", ""):
                 unit = self.reset if family.startswith("X-") else "auto"
                 yield from self._reset_faults(view, f"{family}Reset", text, unit)
-        if text := values.get("RateLimit"):
+        if text := values.get("RateLimit", ""):
             yield from self._field_faults(view, text, values.get("RateLimit-Policy"))
-        if text := values.get("RateLimit-Policy"):
+        if text := values.get("RateLimit-Policy", ""):
             well_formed = matches(text, r"^\s*\d+\s*(?:[;,]|$)|;\s*q=\d+\s*(?:[;,]|$)")
             yield f"NOT {well_formed}", "'RateLimit-Policy is malformed'"
-        if text := values.get("Retry-After"):
+        if text := values.get("Retry-After", ""):
             seconds = matches(text, r"^\s*\d+\s*$")
             malformed = case([(f"NOT {seconds}", f"{http_date_us(text)} IS NULL")])
             yield malformed, "'Retry-After is neither whole seconds nor an HTTP date'"

@@ -167,7 +167,8 @@ class IdempotencyDuplicate(Rule):
             f"""
             SELECT id, first_value(file || ':' || line) OVER uses AS first_use FROM (
                 SELECT *, {case(zip(matching, identities, strict=True))}::VARCHAR AS operation
-                FROM {view.name} WHERE {resource} IS NOT NULL AND {SUCCESS} AND caller_id IS NOT NULL
+                FROM {view.name} WHERE {resource} IS NOT NULL AND {SUCCESS}
+                    AND caller_id IS NOT NULL
             ) WHERE operation IS NOT NULL
             WINDOW uses AS (PARTITION BY caller_id, {SAME_URL}, operation ORDER BY time_us, id)
             QUALIFY {resource} <> first_value({resource}) OVER uses

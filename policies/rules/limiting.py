@@ -120,7 +120,8 @@ class LimitNear(LimitRule):
             f"advertised_remaining BETWEEN 0 AND least({self.within}, (advertised_limit - 1) // 2)"
         )
         near = view.snapshot.materialize(
-            f"SELECT id, remaining FROM {replayed.joined} WHERE remaining <= {self.within} UNION ALL "
+            f"SELECT id, remaining FROM {replayed.joined} "
+            f"WHERE remaining <= {self.within} UNION ALL "
             f"SELECT id, advertised_remaining FROM {view.name} WHERE {told} AND NOT {view.refused}"
         )
         faults = [("true", f"'within {self.within} requests of its limit'")]

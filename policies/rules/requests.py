@@ -66,7 +66,8 @@ class Session(Settings):
                     {view.logged("request", self.header)} AS logged
                 FROM {view.name} WHERE {self.match.sql(view)} AND client IS NOT NULL
             ), timed AS (
-                SELECT *, min(end_us) FILTER (issued IS NOT NULL) OVER (PARTITION BY client) AS opened_us,
+                SELECT *, min(end_us) FILTER (issued IS NOT NULL)
+                    OVER (PARTITION BY client) AS opened_us,
                     min(time_us) OVER (PARTITION BY client, sent) AS first_sent_us,
                     count(issued) OVER (PARTITION BY client, coalesce(sent, issued)) > 0 AS is_known
                 FROM own
@@ -130,7 +131,8 @@ class PagingSmall(ClientRule):
         runs = view.snapshot.materialize(
             f"""
             WITH calls AS (
-                SELECT id, client, path, time_us, hash(query, url_hash) AS page, {size} AS page_size,
+                SELECT id, client, path, time_us, hash(query, url_hash) AS page,
+                    {size} AS page_size,
                     coalesce(time_us - lag(time_us) OVER run > {self.gap}, true)::INT AS starts
                 FROM {view.name} WHERE {applies} AND client IS NOT NULL AND {size} <= {self.tiny}
                     AND coalesce(status < 400, true)

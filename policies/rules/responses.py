@@ -94,7 +94,10 @@ class SizeUnenforced(Rule):
         over = f"{size} > {cap} + if({is_form}, {self.multipart_allowance}, 0)"
         may_apply = any_of(condition for condition, _ in matching)
         small = f"{size} <= {min(most for _, most in matching)}"
-        sends_body = "coalesce(method NOT IN ('GET', 'HEAD', 'OPTIONS', 'DELETE') OR request_body_bytes > 0, method IS NULL)"
+        sends_body = (
+            "coalesce(method NOT IN ('GET', 'HEAD', 'OPTIONS', 'DELETE') "
+            "OR request_body_bytes > 0, method IS NULL)"
+        )
         return Check(
             all_of(
                 [succeeded(view), sends_body, f"coalesce({may_apply}, {case([(small, 'true')])})"]
@@ -139,7 +142,10 @@ class EncodingWrong(Rule):
         typed = view.logged("response", "content-type")
         view.shared(_CHARSET)
         says_json = "contains(lower(response_content_type), 'json')"
-        is_json = f"coalesce({says_json}, response_shape[1] IN ('{{', '[') OR response_shape = '\"JSON\"', {case([(typed, 'false')])})"
+        is_json = (
+            f"coalesce({says_json}, response_shape[1] IN ('{{', '[') "
+            f"OR response_shape = '\"JSON\"', {case([(typed, 'false')])})"
+        )
         json = view.shared(f"({view.shared(is_json)} AND {any_of(exported)} IS NOT TRUE)")
         faults = [
             (f"{json} AND response_has_bom", "'JSON with a byte-order mark'"),
@@ -202,7 +208,8 @@ class StatusUnexpected(Rule):
     def check(self, view: View) -> Check:
         faults = [
             (
-                f"{when(each.match, view)} AND {status_sql(each.never)} AND NOT {status_sql(each.allowed)}",
+                f"{when(each.match, view)} AND {status_sql(each.never)} "
+                f"AND NOT {status_sql(each.allowed)}",
                 f"'status ' || status || {literal(each.reason and ': ' + each.reason)}",
             )
             for each in self.expect

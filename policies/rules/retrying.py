@@ -129,7 +129,8 @@ class RetryNoJitter(_AfterRefusal):
             SELECT id, wait_s FROM (
                 SELECT *, wait_s < earlier_delay_s + {self.within / SECOND} AS prompt
                 FROM {plain.joined} JOIN {view.name} USING (id)
-                WHERE wait_s >= earlier_delay_s - 1 AND earlier_delay_s > 1 AND resolution_us < {SECOND}
+                WHERE wait_s >= earlier_delay_s - 1 AND earlier_delay_s > 1
+                    AND resolution_us < {SECOND}
             ) QUALIFY prompt AND ({herd("client")} OR {herd(reset)})
             """
         )
@@ -148,7 +149,10 @@ class RetryUnsafe(RetryRule):
     def check(self, view: View) -> Check:
         key = key_sql(view)
         header = view.policy.audit.idempotency_header
-        knows_key = f"{view.logged('request', header)} AND {view.snapshot.captured(idempotency_key(header))}"
+        knows_key = (
+            f"{view.logged('request', header)} AND "
+            f"{view.snapshot.captured(idempotency_key(header))}"
+        )
         failed = "status >= 500"
         faults = [("earlier_status >= 500", "'a change repeated after a server error'")]
         if self.keys_protect:
@@ -156,8 +160,10 @@ class RetryUnsafe(RetryRule):
             faults = [(blind, "'a change repeated after a server error, without the same key'")]
             if not key.startswith("NULL"):
                 replays = view.snapshot.materialize(
-                    f"SELECT id FROM {view.name} WHERE {key} IS NOT NULL QUALIFY status IN (403, 409) AND "
-                    f"row_number() OVER (PARTITION BY client, {key}, {body_sql()} ORDER BY time_us, id) > 1"
+                    f"SELECT id FROM {view.name} WHERE {key} IS NOT NULL "
+                    "QUALIFY status IN (403, 409) AND "
+                    f"row_number() OVER (PARTITION BY client, {key}, {body_sql()} "
+                    "ORDER BY time_us, id) > 1"
                 )
                 failed = f"({failed} OR id IN (FROM {replays}))"
                 renewed = f"earlier_status < 500 AND {key} <> earlier_key"

@@ -54,7 +54,8 @@ class SchemaBreaking(Rule):
             parts.append(self._codes_moved(own))
         found = " UNION ALL ".join(f"({each})" for each in parts)
         changes = snapshot.materialize(
-            f"SELECT id, string_agg(DISTINCT change, ', ' ORDER BY change) AS change FROM ({found}) GROUP BY id"
+            "SELECT id, string_agg(DISTINCT change, ', ' ORDER BY change) AS change "
+            f"FROM ({found}) GROUP BY id"
         )
         if "response_body_state" in snapshot.columns:
             applies += (
@@ -86,32 +87,42 @@ class SchemaBreaking(Rule):
                     node.path AS parent, CASE node.type WHEN 'OBJECT' THEN 'an object'
                         WHEN 'ARRAY' THEN 'a list' ELSE CASE node.value ->> '$'
                             WHEN 'VARCHAR' THEN 'text' WHEN 'BOOLEAN' THEN 'a boolean'
-                            WHEN 'NULL' THEN NULL WHEN 'JSON' THEN NULL ELSE 'a number' END END AS kind
-                FROM shapes, json_tree(shapes.shape) AS node WHERE NOT contains(node.fullkey, '{{id}}')
+                            WHEN 'NULL' THEN NULL WHEN 'JSON' THEN NULL ELSE 'a number' END END AS
+                                kind
+                FROM shapes, json_tree(shapes.shape) AS node
+                WHERE NOT contains(node.fullkey, '{{id}}')
             ), kinds AS (
-                SELECT endpoint, field, kind, {totals} FROM fields WHERE kind IS NOT NULL GROUP BY ALL
+                SELECT endpoint, field, kind, {totals} FROM fields WHERE kind IS NOT NULL
+                GROUP BY ALL
             ), retyped AS (
                 SELECT b.endpoint, b.field, b.kind, a.kind AS was
                 FROM kinds a JOIN kinds b USING (endpoint, field) WHERE {self._succeeds("a", "b")}
             ), lasting AS (
                 -- Only a field that came with its parent's first appearance can be always present.
-                SELECT a.* FROM (SELECT endpoint, field, parent, {totals} FROM fields GROUP BY ALL) a
-                JOIN kinds p ON p.endpoint = a.endpoint AND p.field = a.parent AND p.kind = 'an object'
+                SELECT a.* FROM (SELECT endpoint, field, parent, {totals} FROM fields
+                GROUP BY ALL) a
+                JOIN kinds p ON p.endpoint = a.endpoint AND p.field = a.parent
+                    AND p.kind = 'an object'
                 WHERE a.first_us = p.first_us AND a.last_us < p.last_us AND a.field <> '$'
                     AND a.n >= {self.evidence} AND p.n - a.n >= {self.evidence}
             ), lacking AS (
                 SELECT a.endpoint, a.field, p.shape, p.n, p.first_us, p.last_us FROM lasting a
-                JOIN fields p ON p.endpoint = a.endpoint AND p.field = a.parent AND p.kind = 'an object'
-                ANTI JOIN fields f ON f.endpoint = a.endpoint AND f.shape = p.shape AND f.field = a.field
+                JOIN fields p ON p.endpoint = a.endpoint AND p.field = a.parent
+                    AND p.kind = 'an object'
+                ANTI JOIN fields f ON f.endpoint = a.endpoint AND f.shape = p.shape
+                    AND f.field = a.field
             ), vanished AS (
                 SELECT endpoint, field FROM lasting a
-                JOIN (SELECT endpoint, field, {totals} FROM lacking GROUP BY ALL) b USING (endpoint, field)
+                JOIN (SELECT endpoint, field, {totals} FROM lacking
+                GROUP BY ALL) b USING (endpoint, field)
                 WHERE {self._succeeds("a", "b")}
             ), changed AS (
-                SELECT endpoint, shape, format('{{}} changed from {{}} to {{}}', field, was, kind) AS change
+                SELECT endpoint, shape, format('{{}} changed from {{}} to {{}}', field, was,
+                    kind) AS change
                 FROM fields JOIN retyped USING (endpoint, field, kind)
                 UNION ALL
-                SELECT endpoint, shape, field || ' vanished' FROM lacking JOIN vanished USING (endpoint, field)
+                SELECT endpoint, shape, field || ' vanished' FROM lacking
+                JOIN vanished USING (endpoint, field)
             )
             SELECT id, replace(change, '$.', '') AS change FROM changed JOIN {own}
                 ON endpoint = {_ENDPOINT} AND shape = hash(response_shape) WHERE {served}
@@ -123,13 +134,16 @@ class SchemaBreaking(Rule):
                 SELECT {_VERSION} AS version, min(first_us) AS first_us FROM {history} GROUP BY 1
             ), missing AS (
                 SELECT id, method, route, path, time_us FROM {own}
-                JOIN (FROM {history} WHERE least(served, missing) >= {self.evidence}) USING (method, route)
+                JOIN (FROM {history} WHERE least(served,
+                    missing) >= {self.evidence}) USING (method, route)
                 WHERE status IN (404, 405, 410, 501) AND time_us > last_served_us
             )
             -- One missing resource is not a missing route.
             SELECT id, 'the route is gone' AS change FROM missing JOIN (
-                SELECT method, route, {_VERSION} AS own_version, min(time_us) AS gone_us FROM missing GROUP BY ALL
-                HAVING count(*) >= {self.evidence} AND (count(DISTINCT path) >= 3 OR NOT contains(route, '{{'))
+                SELECT method, route, {_VERSION} AS own_version, min(time_us) AS gone_us
+                FROM missing GROUP BY ALL
+                HAVING count(*) >= {self.evidence} AND (count(DISTINCT path) >= 3
+                    OR NOT contains(route, '{{'))
             ) USING (method, route) WHERE NOT EXISTS (
                 FROM successors WHERE version > own_version AND first_us <= gone_us - {self.sunset}
             )
@@ -142,9 +156,11 @@ class SchemaBreaking(Rule):
                 SELECT version, error_code, status, count(*) AS n, min(time_us) AS first_us,
                     max(time_us) AS last_us FROM {errors} GROUP BY ALL
             )
-            SELECT id, format('the code {{}} moved from status {{}} to {{}}', error_code, was, status) AS change
+            SELECT id, format('the code {{}} moved from status {{}} to {{}}', error_code, was,
+                status) AS change
             FROM {errors} JOIN (
                 SELECT b.version, b.error_code, b.status, a.status AS was
-                FROM codes a JOIN codes b USING (version, error_code) WHERE {self._succeeds("a", "b")}
+                FROM codes a JOIN codes b USING (version, error_code)
+                WHERE {self._succeeds("a", "b")}
             ) USING (version, error_code, status)
         """

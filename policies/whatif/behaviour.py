@@ -44,15 +44,18 @@ def learn_habits(view: View) -> dict[str, Habit]:
     evidence = view.snapshot.rows(
         f"""
         WITH own AS (
-            SELECT id, client, end_us, retry_after_s AS delay_s, coalesce({refused}, false) AS refused,
+            SELECT id, client, end_us, retry_after_s AS delay_s, coalesce({refused},
+                false) AS refused,
                 (lead(time_us) OVER client_order - end_us) / 1e6 AS silence_s,
                 lead(time_us) OVER same_url - end_us < 600e6 AS repeated
             FROM {view.name} WHERE client IN (SELECT client FROM {view.name} WHERE {refused})
             WINDOW client_order AS (PARTITION BY client ORDER BY time_us, id),
-                same_url AS (PARTITION BY client, {SAME_URL}, request_body_hash ORDER BY time_us, id)
+                same_url AS (PARTITION BY client, {SAME_URL}, request_body_hash
+                    ORDER BY time_us, id)
         ), facts AS (
             SELECT own.*, after.wait_s, coalesce(before.attempts, 0) + 1 AS attempt,
-                coalesce(before.first_delay_s, delay_s) AS first_delay_s, before.wait_s AS last_wait_s,
+                coalesce(before.first_delay_s, delay_s) AS first_delay_s,
+                    before.wait_s AS last_wait_s,
                 -- A refusal near the end of the log may have been retried after it.
                 refused AND (after.id IS NOT NULL
                     OR end_us + (2 * coalesce(delay_s, 30) + 10) * 1e6 < {end_us}) AS judged,
@@ -64,10 +67,12 @@ def learn_habits(view: View) -> dict[str, Habit]:
             avg((wait_s IS NOT NULL)::INT) FILTER (judged AND attempt = 1) AS retried,
             avg(coalesce(repeated, false)::INT) FILTER (NOT refused) AS repeats_anyway,
             avg((silence_s >= coalesce(delay_s - 1, 0) AND silence_s > 2 * usual_s)::INT)
-                FILTER (refused AND silence_s >= 0 AND coalesce(delay_s, 1e9) > 1 + 2 * usual_s) AS silent,
+                FILTER (refused AND silence_s >= 0 AND coalesce(delay_s,
+                    1e9) > 1 + 2 * usual_s) AS silent,
             avg((wait_s >= delay_s - 1)::INT) FILTER (attempt = 1 AND delay_s > 2) AS patient,
             quantile_cont(wait_s - delay_s, [0.05, 0.95]) FILTER (attempt = 1) AS beyond_s,
-            quantile_cont(silence_s - delay_s, [0.05, 0.95]) FILTER (refused AND silence_s >= 0) AS pause_beyond_s,
+            quantile_cont(silence_s - delay_s, [0.05, 0.95]) FILTER (refused
+                AND silence_s >= 0) AS pause_beyond_s,
             quantile_cont(wait_s, [0.05, 0.95]) FILTER (attempt = 1) AS waits_s,
             quantile_cont(silence_s, [0.05, 0.95]) FILTER (refused AND silence_s >= 0) AS pauses_s,
             median(wait_s / nullif(last_wait_s, 0)) FILTER (attempt = 2) AS growth,

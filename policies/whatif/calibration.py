@@ -86,7 +86,9 @@ def _better_policies(simulation: Simulation) -> Iterator[str]:
     longest = max(each.period_us for each in policy.active_limits)
     later = agreement(own, batch.time_us >= start + 2 * longest)
     if later.observed and later.errors <= POOR_ERROR_SHARE * later.observed:
-        yield f"the log starts mid-window: after its first two periods agreement is {later.share:.1%}"
+        yield (
+            f"the log starts mid-window: after its first two periods agreement is {later.share:.1%}"
+        )
 
 
 def _trial_span(simulation: Simulation) -> int:

@@ -105,9 +105,8 @@ class _Demand:
     def __init__(self, simulation: Simulation, logged_habits: Integers) -> None:
         self._simulation = simulation
         traffic, view = simulation.traffic, simulation.view
-        empty = Batch(
-            *(np.empty(0, each) for each in (np.int64, np.int64, np.int32, np.int64, np.int16))
-        )
+        none = np.empty(0, np.int64)
+        empty = Batch(none, none, none.astype(np.int32), none, none.astype(np.int16))
         requests = Batch.concat([empty, *traffic.batches()])
         clients = traffic.clients[0][requests.subject]
         reacts = logged_habits[clients, reactions.BEHAVIOUR]
@@ -172,15 +171,19 @@ def _assumptions(
 ) -> list[str]:
     client = simulation.policy.client
     documented = (
-        f"Retry-After plus up to {format_duration(client.jitter)} of jitter, times {client.factor:g} "
-        f"on each further refusal up to {format_duration(client.max_wait)}, {client.attempts} attempts"
+        f"Retry-After plus up to {format_duration(client.jitter)} of jitter, "
+        f"times {client.factor:g} "
+        f"on each further refusal up to {format_duration(client.max_wait)}, "
+        f"{client.attempts} attempts"
     )
     who = [
         f"{known:,} callers keep the behaviour that their own logged refusals show",
-        f"for the other {rest:,}, the policy's client behaviour holds: {client.behaviour} ({documented})",
+        f"for the other {rest:,}, the policy's client behaviour holds: "
+        f"{client.behaviour} ({documented})",
     ]
     return [
         *([f"every caller {forced} ({documented})"] if forced else who),
-        "demand is the logged requests with their retries folded in; what callers never sent is unknown",
+        "demand is the logged requests with their retries folded in; "
+        "what callers never sent is unknown",
         "a caller that pauses puts its later work off, and drops none of it",
     ]

@@ -83,13 +83,16 @@ class _Search:
         for batch in self._traffic.batches():
             np.add.at(self._refusals, batch.subject[batch.status == status], 1)
         self.refusals = int(self._refusals.sum())
-        _, first, last = snapshot.extent
+        requests, first, last = snapshot.extent
+        # Where nearly everything is refused, it is the few served requests that tell limits apart.
+        self._telling = min(self.refusals, requests - self.refusals)
         self._span_us = (last or 0) - (first or 0)
         self._guesses: dict[str, Guess] = {}
 
     def too_few(self) -> str:
         others = self._snapshot.rows(
-            f"SELECT status FROM traffic WHERE status IN (403, 429, 503) AND status <> {self._status} "
+            "SELECT status FROM traffic WHERE status IN (403, 429, 503) "
+            f"AND status <> {self._status} "
             f"GROUP BY status HAVING count(*) >= {LEAST_REFUSALS} ORDER BY status DESC"
         )
         hint = (
@@ -101,7 +104,7 @@ class _Search:
         )
 
     def is_good(self, guess: Guess) -> bool:
-        return guess.agreement.errors <= GOOD_ERROR_SHARE * self.refusals
+        return guess.agreement.errors <= GOOD_ERROR_SHARE * self._telling
 
     def run(self) -> list[Guess]:
         """From the plainest explanation to the most elaborate, stopping at the first good one."""
@@ -132,7 +135,7 @@ class _Search:
 
         def cost(guess: Guess) -> float:
             extras = len(guess.policy.limits) - 1 + len(guess.policy.callers) / 4
-            return guess.agreement.errors + extras * max(2, 0.01 * self.refusals)
+            return guess.agreement.errors + extras * max(2, 0.01 * self._telling)
 
         return sorted(self._guesses.values(), key=cost)
 
@@ -300,14 +303,22 @@ def _differences(declared: Policy, stated: Agreement, best: Guess) -> Iterator[s
     for enforced in best.policy.limits:
         same_key = [each for each in limits if each.key == enforced.key]
         if not same_key:
-            yield f"a limit of {enforced.describe()} is enforced, but none with that key is declared"
+            yield (
+                f"a limit of {enforced.describe()} is enforced, but none with that key is declared"
+            )
             continue
         own = min(same_key, key=lambda each: abs(np.log(_ratio(enforced, each) or 1e-9)))
         ratio = _ratio(enforced, own)
         if own.describe() != enforced.describe():
-            text = f"'{own.name}' is declared as {own.describe()}, but {enforced.describe()} is enforced"
+            text = (
+                f"'{own.name}' is declared as {own.describe()}, "
+                f"but {enforced.describe()} is enforced"
+            )
             if round(ratio) >= 2 and abs(ratio - round(ratio)) < 0.08 * ratio:
-                text += f": {round(ratio)} times as much, as if {round(ratio)} nodes each counted on their own"
+                text += (
+                    f": {round(ratio)} times as much, as if {round(ratio)} nodes each counted "
+                    "on their own"
+                )
             yield text
     if best.policy.callers:
         yield f"{len(best.policy.callers):,} callers have another limit than the rest"

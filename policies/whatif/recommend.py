@@ -216,7 +216,7 @@ class _Search:
             outliers=outliers,
             curve=[self._outcome(answer.with_quota(each), usual, whole) for each in steps],
             fitted_early=early,
-            later=early and self._outcome(early, usual, slice(1, 2)),
+            later=self._outcome(early, usual, slice(1, 2)) if early else None,
         )
 
     def _override(self, answer: Limit, peak: int) -> Row:
@@ -240,7 +240,7 @@ class _Search:
         if limit.algorithm not in BUCKETS:
             answer = search(limit.with_quota, limit.quota or 1)
         else:
-            # First the rate, with room for one period's worth at once. Then the least room that does.
+            # First the rate, with room for a period's worth. Then the least room that does.
             answer = search(lambda n: limit.with_quota(n).edited(burst=n), limit.quota or 1, least)
             if (rated := answer) is not None:
                 none = 0 if limit.algorithm == "nginx" else 1
@@ -290,7 +290,8 @@ class _Search:
             peaks = cursor.sql(
                 f"""
                 SELECT client, max(used)::BIGINT AS peak FROM (
-                    SELECT client, sum(cost) AS used FROM {traffic.numbered} JOIN scope USING (subject)
+                    SELECT client, sum(cost) AS used FROM {traffic.numbered}
+                    JOIN scope USING (subject)
                     GROUP BY client, key, time_us // {period}
                 ) GROUP BY client ORDER BY peak DESC, client
                 """

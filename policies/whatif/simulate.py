@@ -65,7 +65,8 @@ class Simulation:
         """Requests that a limit may apply to, but whose caller, address or duration is unknown."""
         self.agreement = Agreement()
         self.notable = snapshot.materialize(
-            "SELECT 0::BIGINT AS id, 0::BIGINT AS time_us, 0 AS limit_position, 0::BIGINT AS wait_us LIMIT 0",
+            "SELECT 0::BIGINT AS id, 0::BIGINT AS time_us, 0 AS limit_position, "
+            "0::BIGINT AS wait_us LIMIT 0",
             self,
         )
         """A table of the refused and the delayed requests. `limit_position` is NULL for a delay."""

@@ -1,0 +1,150 @@
+"""The command line beside its peers, on other formats, at scale, and on awkward logs."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.logs import LINES, Log
+from benchmarks.timing import GATEAUDIT, Bench, Timing, heading, row
+
+_BARE_DUCKDB = """import duckdb, sys
+duckdb.sql(f"COPY (FROM read_csv('{sys.argv[1]}', delim=' ', header=false)) TO 'bare.parquet'")"""
+_API = """import sys
+from gateaudit.policies.audit import audit
+from gateaudit.policies.loader import load_policy
+from gateaudit.policies.logs import open_logs
+with open_logs(store=sys.argv[1]) as snapshot:
+    audit(snapshot, load_policy("bcs"))"""
+_JSON_FORMATS = ("kong",)
+
+
+def log_of(bench: Bench, form: str, requests: int | None = None) -> Path:
+    log = Log(form, requests or bench.requests)
+    return bench.file(f"{form}-{log.requests}.log", log.write)
+
+
+def store_of(bench: Bench, form: str, requests: int | None = None) -> Path:
+    log = log_of(bench, form, requests)
+    return bench.file(
+        f"{log.stem}.store",
+        lambda path: bench.time(GATEAUDIT, "ingest", log, "--store", path, runs=1),
+    )
+
+
+def _audit(bench: Bench, *arguments: object, runs: int | None = None) -> Timing:
+    return bench.time(GATEAUDIT, "audit", *arguments, "--policy", "bcs", runs=runs)
+
+
+def _ingest(bench: Bench, log: Path, runs: int | None = None) -> Timing:
+    store = bench.folder / "timed.store"
+    return bench.time(GATEAUDIT, "ingest", log, "--store", store, fresh=store, runs=runs)
+
+
+def warm_up(bench: Bench) -> None:
+    """numba compiles the limiter loops once after an install, and keeps them on disk."""
+    for command in (["audit"], ["simulate"], ["sweep", "--vary", "integration.rate=10,20"]):
+        bench.time(GATEAUDIT, *command, log_of(bench, "combined"), "--policy", "bcs", runs=1)
+
+
+def peers(bench: Bench) -> None:
+    heading(f"Beside other tools, on {bench.requests:,} requests")
+    text, json = log_of(bench, "combined"), log_of(bench, "native")
+    goaccess = bench.time("goaccess", text, "--log-format=COMBINED", "-o", "report.json")
+    row("GoAccess report, combined text", goaccess)
+    count = ";SELECT cs_username, count(*) FROM access_log GROUP BY 1"
+    for work, timing in {
+        "lnav, one `GROUP BY`": bench.time("lnav", "-n", "-c", count, text),
+        "DuckDB, text to Parquet, no checks": bench.time(sys.executable, "-c", _BARE_DUCKDB, text),
+        "`ingest`, combined text": _ingest(bench, text),
+        "`audit`, combined text": _audit(bench, text),
+    }.items():
+        row(work, timing, goaccess.seconds / timing.seconds, "GoAccess's speed")
+    jq = bench.time("jq", "-c", 'select(.response_body | contains("sign_url"))', json)
+    row("jq, one substring, JSON with bodies", jq)
+    timing = _audit(bench, json)
+    row("`audit`, JSON with bodies", timing, jq.seconds / timing.seconds, "jq's speed")
+    imports = bench.time(sys.executable, "-c", "import duckdb, pyarrow, pydantic", runs=9)
+    for form in ("combined", "native"):
+        timing = _audit(bench, log_of(bench, form, 1000), runs=9)
+        row(f"`audit`, 1,000 {form} lines", timing, timing.seconds / imports.seconds, "the imports")
+
+
+def formats(bench: Bench) -> None:
+    heading("`audit` of other formats")
+
+    def cost(log: Path, size: int) -> tuple[Timing, float]:
+        timing = _audit(bench, log, runs=1)
+        return timing, timing.seconds / size
+
+    text, json = log_of(bench, "combined"), log_of(bench, "native")
+    usual = {log: cost(log, log.stat().st_size)[1] for log in (text, json)}
+    for form in [each for each in LINES if each not in ("combined", "native")] + ["gzip"]:
+        path, log = bench.folder / "other.log", Log(requests=bench.requests)
+        if form == "gzip":
+            packed = log.write_gzip(path.with_suffix(".log.gz"))
+        else:
+            packed = replace(log, format=form).write(path)
+        timing, per_byte = cost(packed, path.stat().st_size)
+        nearer, name = (json, "JSON") if form in _JSON_FORMATS else (text, "text")
+        row(form, timing, per_byte / usual[nearer], f"the cost of a byte of {name}")
+
+
+def scale(bench: Bench) -> None:
+    many = bench.requests * 10
+    heading(f"{many:,} requests")
+    large, usual = log_of(bench, "combined", many), _audit(bench, log_of(bench, "combined"))
+    timing = _audit(bench, large, runs=1)
+    row("`audit`", timing, timing.seconds / usual.seconds, "the time for a tenth")
+    whole = _ingest(bench, large, runs=1)
+    row("`ingest`", whole)
+    more = Log(requests=many // 100, first=many).write(bench.folder / "more.log")
+    timing = bench.time(GATEAUDIT, "ingest", more, "--store", "timed.store", runs=1)
+    row("`ingest` of 1% more", timing, timing.seconds / whole.seconds, "the time for all")
+
+
+def features(bench: Bench) -> None:
+    heading(f"On a store of {bench.requests:,} requests")
+    store = store_of(bench, "combined")
+    on_store = ("--store", store, "--policy", "bcs")
+    simulate = bench.time(GATEAUDIT, "simulate", *on_store)
+    row("`simulate`", simulate)
+    count = "SELECT caller, count(*) FROM requests GROUP BY ALL"
+    commands: dict[str, tuple[object, ...]] = {
+        "`sweep` of 100 candidates": ("sweep", *on_store, "--vary", "integration.rate=2..200:2"),
+        "`recommend`": ("recommend", *on_store),
+        "`infer`, where no limit fits": ("infer", "--store", store),
+        "`simulate --forecast`": ("simulate", *on_store, "--forecast"),
+        "`query`, one `GROUP BY`": ("query", count, "--store", store),
+    }
+    for form in ("text", "json", "sarif", "junit", "markdown", "html"):
+        commands[f"`audit --format {form}`"] = ("audit", *on_store, "--format", form)
+    for work, command in commands.items():
+        timing = bench.time(GATEAUDIT, *command, runs=None if "sweep" in work else 1)
+        row(work, timing, timing.seconds / simulate.seconds, "`simulate`")
+    timing = bench.time(sys.executable, "-c", _API, store, runs=1)
+    row("`audit()` from Python", timing, timing.seconds / simulate.seconds, "`simulate`")
+
+
+def shapes(bench: Bench) -> None:
+    heading("`audit` of awkward logs")
+    text, json = Log(requests=bench.requests), Log("native", bench.requests // 4)
+    usual = {}
+    for log in (text, json):
+        path = log_of(bench, log.format, log.requests)
+        usual[log.format] = _audit(bench, path, runs=1).seconds / path.stat().st_size
+    large = "to_json({'id': i, 'rows': list_transform(range(22000), lambda n: "
+    large += "{'n': n, 'note': 'monthly subscription fee'})})"
+    for work, log, files in (
+        ("one caller", replace(text, callers=1), 0),
+        ("a million callers", replace(text, callers=3_000_000), 0),
+        ("10,000 small files", text, 10_000),
+        ("100 files, newest first", text, 100),
+        ("1 MB bodies", replace(json, requests=bench.requests // 8000, body=large), 0),
+        ("every key different", replace(json, body="""'{"k' || i || '": {"a": 1}}'"""), 0),
+        ("every body leaks", replace(json, body="""'{"sign_url": ' || i || '}'"""), 0),
+    ):
+        path = bench.folder / f"shape-{files}"
+        path = log.write_files(path, files, backwards=True) if files else log.write(path)
+        size = sum(each.stat().st_size for each in (path.iterdir() if files else [path]))
+        timing = _audit(bench, path, runs=1)
+        row(work, timing, timing.seconds / size / usual[log.format], "the usual cost of a byte")
