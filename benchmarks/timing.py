@@ -60,7 +60,7 @@ class Bench:
                 env=os.environ | {"LC_ALL": "C.UTF-8"},
             )
         seconds = time.perf_counter() - start
-        if code not in _FINISHED:
+        if code not in _FINISHED or "Traceback" in errors.read_text():
             sys.exit(f"{' '.join(command)} exited {code}:\n{errors.read_text()}")
         return Timing(seconds, int(errors.read_text().split()[-1]) / 1024)
 

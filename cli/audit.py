@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from gateaudit.cli.options import FINDINGS, Logs, PolicyName, finish, share, with_shared_options
+from gateaudit.cli.options import Logs, PolicyName, finish, share, with_shared_options
 from gateaudit.cli.output import check_writable, emit, note, show, write
-from gateaudit.ingest.errors import InputError
+from gateaudit.ingest.errors import FINDINGS, InputError
 
 AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
 

@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from gateaudit.cli.options import (
-    DEFAULT_STORE,
     Narrowing,
     PolicyName,
     StoreFolder,
     with_shared_options,
 )
+from gateaudit.ingest.store.schema import DEFAULT_STORE
 from gateaudit.reports.document import cell
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]

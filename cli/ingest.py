@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from gateaudit.cli.options import (
-    DEFAULT_STORE,
     Format,
     Logs,
     PolicyName,
@@ -16,6 +15,7 @@ from gateaudit.cli.options import (
 )
 from gateaudit.cli.output import note, progress_bar, show
 from gateaudit.ingest.errors import InputError
+from gateaudit.ingest.store.schema import DEFAULT_STORE
 
 
 @with_shared_options

@@ -25,9 +25,9 @@ from gateaudit.cli import (
     sweep,
 )
 from gateaudit.cli.output import note
-from gateaudit.ingest.errors import GateauditError
+from gateaudit.ingest.errors import COULD_NOT_RUN, GateauditError
 
-COULD_NOT_RUN, INTERRUPTED = 2, 130
+INTERRUPTED = 130
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gateaudit.cli.options import DEFAULT_STORE, Narrowing, StoreFolder, finish, with_shared_options
+from gateaudit.cli.options import Narrowing, StoreFolder, finish, with_shared_options
 from gateaudit.cli.output import check_writable, emit
+from gateaudit.ingest.store.schema import DEFAULT_STORE
 from gateaudit.reports.document import cell, counted
 
 

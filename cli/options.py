@@ -12,15 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from gateaudit.cli.output import note, progress_bar
-from gateaudit.ingest.errors import InputError
+from gateaudit.ingest.errors import CLEAN, FINDINGS, NO_PROOF, InputError
 
 if TYPE_CHECKING:
     from gateaudit.ingest.capture.plan import ReadOptions
     from gateaudit.ingest.store.snapshot import Snapshot, Window
     from gateaudit.ingest.workers import Workers
     from gateaudit.policies.model import Policy
-
-FINDINGS, NO_PROOF = 1, 3
 
 
 def _complete_policy(incomplete: str) -> list[str]:
@@ -168,4 +166,4 @@ def finish(problems: Sequence[str], *, failed: bool = False) -> None:
     if not failed:
         for each in problems:
             note(f"no proof: {each}")
-    raise typer.Exit(FINDINGS if failed else NO_PROOF if problems else 0)
+    raise typer.Exit(FINDINGS if failed else NO_PROOF if problems else CLEAN)

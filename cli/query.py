@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from gateaudit.cli.options import DEFAULT_STORE, Narrowing, StoreFolder, finish, with_shared_options
+from gateaudit.cli.options import Narrowing, StoreFolder, finish, with_shared_options
 from gateaudit.cli.output import emit, note
+from gateaudit.ingest.store.schema import DEFAULT_STORE
 
 SHOWN_ROWS = 1000
 

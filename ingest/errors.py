@@ -1,5 +1,8 @@
 """Failures that a user can fix. The CLI and the dashboard each catch the base class once."""
 
+CLEAN, FINDINGS, COULD_NOT_RUN, NO_PROOF = range(4)
+"""The exit codes."""
+
 
 class GateauditError(Exception):
     """Its message names the cause and never holds text from a log."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from gateaudit.ingest.errors import PolicyError
+from gateaudit.ingest.errors import CLEAN, FINDINGS, NO_PROOF, PolicyError
 from gateaudit.ingest.sql import case, literal
 from gateaudit.ingest.store.snapshot import Row, Snapshot, from_us
 from gateaudit.ingest.workers import Workers
@@ -17,7 +17,6 @@ from gateaudit.policies.rules.base import SEVERITIES, Party, Severity
 from gateaudit.policies.rules.evaluation import Counts, evaluate
 from gateaudit.policies.rules.registry import KINDS
 
-CLEAN, FINDINGS, COULD_NOT_RUN, NO_PROOF = range(4)
 MOST_FINDINGS = 50
 """For each rule and state. The rest are counted, and are all in the violations and the baseline."""
 MOST_EXAMPLES = 3

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from gateaudit.policies.audit import CLEAN, FINDINGS, Audit, Example, Finding, RuleResult
+from gateaudit.ingest.errors import CLEAN, FINDINGS
+from gateaudit.policies.audit import Audit, Example, Finding, RuleResult
 from gateaudit.policies.rules.base import SEVERITIES
 from gateaudit.reports.document import Block, Heading, Item, Table, cell, counted
 from gateaudit.reports.store import extent_json, extent_line, problem_blocks, rejected_blocks
