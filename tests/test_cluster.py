@@ -1,3 +1,5 @@
+import os
+import signal
 import threading
 from pathlib import Path
 
@@ -43,7 +45,7 @@ def test_a_cluster_gives_identical_results_even_when_a_worker_is_killed(logs, cl
 
     def kill_at_work():
         wait_for(lambda: any(client.processing().values()))
-        victim.kill()
+        os.kill(victim.pid, signal.SIGKILL)
 
     killer = threading.Thread(target=kill_at_work)
     killer.start()

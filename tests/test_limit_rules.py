@@ -21,7 +21,7 @@ def gateway_log(limit, seed, *, whole_seconds=False):
     """A faithful gateway that decides a little after arrival, in a log that starts mid-traffic."""
     rng, records = random.Random(seed), []
     traffic = arrivals(seed, seconds=400)
-    for caller in {who for _, who in traffic}:
+    for caller in sorted({who for _, who in traffic}):
         own = sorted((at + rng.randrange(10) / 1000, at) for at, who in traffic if who == caller)
         refused = decide(limit, [decided for decided, _ in own], 0.6).limited
         for (decided, at), no in zip(own, refused, strict=True):

@@ -87,7 +87,9 @@ def _parts(steps: Steps, masker: Masker) -> dict[str, str]:
     )
     path = steps.let(f"split_part({url}, '?', 1)")
     has_password = steps.let(f"coalesce({matches(authority, ':.*@')}, false)")
-    host = f"lower(split_part(coalesce(host, {authority}), '@', -1))"
+    host = steps.let(f"split_part(coalesce(host, {authority}), '@', -1)")
+    # In lower case, a JWT would pass for a host name and no longer be recognised.
+    host = case([(f"NOT contains({host}, 'eyJ')", f"lower({host})")])
     suspect = steps.let(
         f"own_credential IS NOT NULL OR {has_password} OR strlen({url}) > {MAX_URL_CHARACTERS} "
         f"OR {matches(url, f'{_SUSPECT}|{masker.known}')}"

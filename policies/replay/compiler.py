@@ -1,5 +1,6 @@
 """Running a loop as plain Python or through numba, whichever finishes sooner."""
 
+import hashlib
 import inspect
 import threading
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from gateaudit.policies.replay.interface import Settings
 # Loading numba and its cache takes about as long as this many decisions in Python.
 COMPILE_FROM_DECISIONS = 300_000
 SETTINGS_DTYPE = np.dtype([(name, np.int64) for name in Settings._fields])
+_MODULES = (interface, leases, engine, *engine.ALGORITHMS.values())
 _OPTIONS = {"error_model": "numpy", "nogil": True}
 
 _compiled: dict[Callable[..., None], Callable[..., None]] = {}
@@ -38,13 +40,18 @@ def plain(argument: Any) -> Any:
     return argument.data
 
 
+def _digest_of_sources() -> str:
+    sources = "".join(map(inspect.getsource, _MODULES))
+    return hashlib.sha256(sources.encode()).hexdigest()[:12]
+
+
 def compiled(loop: Callable[..., None]) -> Callable[..., None]:
     import numba
     from numba.extending import register_jitable
 
     with _lock:
         if not _compiled:
-            for module in (interface, leases, engine, *engine.ALGORITHMS.values()):
+            for module in _MODULES:
                 for function in vars(module).values():
                     if inspect.isfunction(function) and function.__module__ == module.__name__:
                         # Without reference counting, passing arrays around costs nothing.
@@ -52,6 +59,8 @@ def compiled(loop: Callable[..., None]) -> Callable[..., None]:
                             function
                         )
         if loop not in _compiled:
+            # numba's cache watches only the loop's own file, and would keep a changed algorithm.
+            loop.__qualname__ = f"{loop.__name__}_{_digest_of_sources()}"
             try:
                 _compiled[loop] = numba.njit(loop, cache=True, **_OPTIONS)
             except RuntimeError:

@@ -189,8 +189,7 @@ class _Judge:
             for amount in ("quota", "capacity"):
                 drifts &= ~binding.applies | (self._advertised != _quotas(binding, amount))
         capacities = [np.where(b.applies, _quotas(b, "capacity"), MOST_NEAR * 2) for b in bindings]
-        least = np.min(capacities, axis=0)
-        near = np.minimum(self._near, (least - 1) // 2)
+        near = np.minimum(self._near, (np.min(capacities, axis=0) - 1) // 2)
         names = pa.array([each.limit.name for each in bindings])
         begun = None
         for batch, start in self._stretches():
@@ -206,7 +205,8 @@ class _Judge:
             premature = refused & ~under.limited & known[batch.subject]
             # Requests still in flight when the log ends are not in it, yet have used some quota.
             ending = batch.time_us >= self._ends[np.searchsorted(self._starts, start)]
-            premature &= ~ending | (under.remaining >= least[batch.subject] // 4)
+            if (premature & ending).any():
+                premature &= ~ending | (under.remaining >= _most_in_flight(batch[~refused]))
             premature &= batch.time_us - self._doubt.late_us >= judged_from[batch.subject]
             remaining = stated.decide(batch, logged).remaining
             close = (remaining <= near[batch.subject]) & silent[batch.subject] & ~refused
@@ -251,6 +251,11 @@ class _Judge:
             ]
             longest = np.maximum(longest, np.array(memories)[binding.variant] * binding.applies)
         return longest
+
+
+def _most_in_flight(served: Batch) -> int:
+    ended = np.searchsorted(np.sort(served.time_us + served.duration_us), served.time_us, "right")
+    return int((np.arange(1, len(served) + 1) - ended).max(initial=0))
 
 
 def _quotas(binding: Binding, amount: str = "quota") -> Integers:
