@@ -9,7 +9,7 @@ from typing import Any
 
 import webencodings
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from gateaudit.ingest.errors import GateauditError
 
@@ -22,6 +22,10 @@ KeyPath = tuple[str | int, ...]
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _NULLS = ("", "~", "null", "Null", "NULL")
+
+
+AnyCase = BeforeValidator(lambda each: each.strip().lower() if isinstance(each, str) else each)
+"""For a choice among fixed words."""
 
 
 class Settings(BaseModel):

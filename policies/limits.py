@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from gateaudit.ingest.yaml_document import Settings
+from gateaudit.ingest.yaml_document import AnyCase, Settings
 from gateaudit.policies.match import Many, Match
 from gateaudit.policies.units import MAX_COUNT, SECOND, Duration, Rate, RateField
 
@@ -82,11 +82,11 @@ class Limit(Settings):
     enabled: bool = True
     match: Match = Field(default_factory=lambda: Match())
     group: str | None = None
-    key: Annotated[Many[KeyName], Field(min_length=1)] = ("caller",)
-    algorithm: AlgorithmName = "fixed_window"
+    key: Annotated[Many[Annotated[KeyName, AnyCase]], Field(min_length=1)] = ("caller",)
+    algorithm: Annotated[AlgorithmName, AnyCase] = "fixed_window"
     rate: RateField | None = None
     max: Count | None = None
-    anchor: Literal["clock", "first_request"] = "clock"
+    anchor: Annotated[Literal["clock", "first_request"], AnyCase] = "clock"
     count_rejected: bool = False
     burst: Count | None = None
     nodelay: bool = False
@@ -194,7 +194,7 @@ class Limit(Settings):
 
 def merge_limit(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """A change of algorithm drops the inherited keys that the new one does not take."""
-    algorithm = str(changes.get("algorithm", ""))
+    algorithm = str(changes.get("algorithm", "")).lower()
     dropped = set(ALGORITHM_KEYS) - set(OWN_KEYS.get(algorithm, ALGORITHM_KEYS))
     if "delay" in changes or "nodelay" in changes:
         dropped |= {"delay", "nodelay"}

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, GetJsonSchemaHandler, mode
 
 from gateaudit.ingest.capture.plan import Probe
 from gateaudit.ingest.sql import all_of, any_of, case, literal, literals, matches
-from gateaudit.ingest.yaml_document import Settings, as_list
+from gateaudit.ingest.yaml_document import AnyCase, Settings, as_list
 from gateaudit.policies.units import Status, status_sql
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Match(Settings):
     host: Many[str] = ()
     query: dict[str, Many[str]] = {}
     authenticated: bool | None = None
-    auth_scheme: Many[Literal["bearer", "basic", "other", "none"]] = ()
+    auth_scheme: Many[Annotated[Literal["bearer", "basic", "other", "none"], AnyCase]] = ()
     key_refused: bool | None = None
     caller: Many[CallerKey] = ()
     tier: Many[str] = ()

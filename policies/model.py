@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, SkipValidation, mod
 
 from gateaudit.ingest.capture.plan import Capture
 from gateaudit.ingest.errors import PolicyError
-from gateaudit.ingest.yaml_document import Settings, suggest
+from gateaudit.ingest.yaml_document import AnyCase, Settings, suggest
 from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.match import CallerKey, Many, Match, PathPattern
 from gateaudit.policies.rules.base import Rule
@@ -36,7 +36,7 @@ class Caller(Settings):
 class Client(Settings):
     """What the API tells clients to do after a refusal. The forecast assumes it of newcomers."""
 
-    behaviour: Behaviour = "retries"
+    behaviour: Annotated[Behaviour, AnyCase] = "retries"
     wait: Duration = SECOND
     """For a refusal that does not say how long to wait."""
     jitter: Duration = 5 * SECOND

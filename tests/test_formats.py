@@ -10,7 +10,7 @@ import pytest
 
 from gateaudit.ingest.formats.definition import built_in
 from gateaudit.policies.logs import open_logs
-from tests.helpers import CASES, RECORDINGS, cli, combined, native, recording, rows_of, write
+from tests.helpers import CASES, RECORDINGS, cli, combined, native, query, recording, rows_of, write
 
 EXPECTED = json.loads((CASES / "formats" / "expected.json").read_text())
 VALUES = (
@@ -274,3 +274,20 @@ def test_a_folder_is_read_file_by_file_and_what_cannot_be_read_is_no_proof():
     write("logs/other.log", "what is this\n")
     result = cli("audit", "logs")
     assert result.code == 3 and "other.log" in result.err
+
+
+@pytest.mark.parametrize(
+    ("sign", "end", "size"),
+    [
+        (",", "\r", "1234567"),
+        (",", "\n", '"1,234,567"'),
+        (";", "\n", "1.234.567"),
+        (";", "\r\n", "1\xa0234\xa0567"),
+        (",", "\n", "1234567.0"),
+    ],
+)
+def test_a_spreadsheets_line_ends_and_digit_groups(sign, end, size):
+    row = sign.join(["2026-05-04 10:00:00", "/a", size]) + end
+    cli("ingest", write("log.csv", f"time{sign}path{sign}response_bytes{end}{row}{row}"))
+    rows = query("SELECT line, response_bytes AS size FROM requests ORDER BY line", ".gateaudit")
+    assert rows == [{"line": 2, "size": 1234567}, {"line": 3, "size": 1234567}]

@@ -1,9 +1,17 @@
+import re
+
 import jsonschema
 import pytest
 import yaml
 
 from gateaudit.ingest.errors import PolicyError
-from gateaudit.policies.loader import edit_policy, load_policy, policy_yaml, preset_names
+from gateaudit.policies.loader import (
+    edit_policy,
+    load_policy,
+    parse_policy,
+    policy_yaml,
+    preset_names,
+)
 from gateaudit.policies.units import parse_rate
 from tests.helpers import ROOT, cli, write
 
@@ -157,3 +165,12 @@ def test_presets_fit_the_schema_and_what_is_shown_loads_again(preset):
         assert policy_yaml(again, all_rules=True) == shown
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"limits": [{"name": "a", "algoritm": "nginx"}]}, schema)
+
+
+def test_fixed_words_are_read_in_any_case():
+    text = """
+    limits: [{name: a, key: caller, algorithm: fixed_window, anchor: clock, rate: 5/minute}]
+    rules: {retry.early: {severity: error}}
+    """
+    shouted = re.sub(r"caller|fixed_window|clock|minute|error", lambda word: word[0].upper(), text)
+    assert parse_policy(shouted).model_dump() == parse_policy(text).model_dump()

@@ -97,7 +97,7 @@ def _parts(steps: Steps, masker: Masker) -> dict[str, str]:
     return {
         "method": case(
             [(f"{verb} IN ('GET', 'POST', 'PUT', 'DELETE', 'PATCH')", verb)],
-            extract(f"upper({verb})", "^([A-Z][A-Z_-]{1,16})$"),
+            extract(f"upper(trim({verb}))", "^([A-Z][A-Z_-]{1,16})$"),
         ),
         "host": extract(host, r"^([\w.-]{1,253}|\[[\da-f:.]+\])(?::\d+)?$"),
         "path": path,

@@ -16,7 +16,16 @@ from gateaudit.ingest.inputs import as_utf8
 
 
 def read_lines(chunks: Iterable[bytes], first_line: int = 1) -> Iterator[Records]:
-    return split_lines(as_utf8(chunks), first_line)
+    return split_lines(_with_line_feeds(as_utf8(chunks)), first_line)
+
+
+def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Excel for Mac ends lines with CR alone. Where lines end in LF, a CR is part of its line."""
+    only_cr = None
+    for chunk in chunks:
+        if only_cr is None and (b"\n" in chunk or b"\r" in chunk[:-1]):
+            only_cr = b"\n" not in chunk
+        yield chunk.replace(b"\r", b"\n") if only_cr else chunk
 
 
 def split_lines(chunks: Iterable[bytes], line: int = 1) -> Iterator[Records]:

@@ -142,5 +142,15 @@ class Fields:
 
     def size(self, *texts: str | None) -> str | None:
         """The first that is a number of bytes."""
-        numbers = [self.steps.let(f"try_cast({each} AS BIGINT)") for each in texts if each]
+
+        def number(text: str) -> str:
+            plain = f"try_cast({text} AS BIGINT)"
+            if not self.definition.generic:
+                return plain
+            # Bytes are whole, so in a spreadsheet's 1.234 the point can only group digits.
+            ungrouped = substitute(text, r"[.,\pZ](\d{3})\b", r"\1")
+            undotted = case([(f"NOT contains({text}, '.')", plain)])
+            return f"coalesce({undotted}, try_cast({ungrouped} AS BIGINT))"
+
+        numbers = [self.steps.let(number(each)) for each in texts if each]
         return self.let(first_of(*(case([(f"{each} >= 0", each)]) for each in numbers)))

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import BaseModel
 
 from gateaudit.ingest.capture.plan import Probe, Secret
 from gateaudit.ingest.sql import all_of
-from gateaudit.ingest.yaml_document import Settings
+from gateaudit.ingest.yaml_document import AnyCase, Settings
 from gateaudit.policies.match import Many, Match
 
 if TYPE_CHECKING:
     from gateaudit.policies.model import Policy
     from gateaudit.policies.view import View
 
-Severity = Literal["info", "warning", "error"]
+Severity = Annotated[Literal["info", "warning", "error"], AnyCase]
 Party = Literal["server", "client"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
 
