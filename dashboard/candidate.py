@@ -1,6 +1,6 @@
 """The controls and the editor that turn today's policy into a candidate."""
 
-from typing import Any
+from typing import Any, cast
 
 import streamlit as st
 
@@ -12,6 +12,7 @@ from gateaudit.policies.model import Policy
 from gateaudit.policies.units import MAX_COUNT
 from gateaudit.policies.whatif.recommend import with_a_limit
 from gateaudit.policies.whatif.simulate import busiest_limit
+from gateaudit.policies.whatif.study import Study, study
 
 
 def edit(chosen: Context) -> tuple[Policy, Limit]:
@@ -79,3 +80,11 @@ def _with_overrides(policy: Policy, name: str, caller: str) -> Policy:
         return policy
     own = policy.limit(name).with_quota(quota)
     return policy.with_override(who, name, Override(rate=own.rate, max=own.max))
+
+
+def studied(chosen: Context, policy: Policy) -> Study:
+    """The last candidate is kept, so that opening another tab does not replay it again."""
+    key = (chosen.snapshot, chosen.policy.model_dump_json(), policy.model_dump_json())
+    if st.session_state.get("studied", (None,))[0] != key:
+        st.session_state["studied"] = key, study(chosen.snapshot, policy, chosen.policy)
+    return cast(Study, st.session_state["studied"][1])

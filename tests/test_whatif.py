@@ -3,14 +3,16 @@ import random
 
 import pytest
 
-from gateaudit.policies.loader import load_policy
+from gateaudit.policies.loader import edit_policy, load_policy
 from gateaudit.policies.logs import open_logs
 from gateaudit.policies.whatif.infer import infer
 from gateaudit.policies.whatif.recommend import Target, recommend
 from gateaudit.policies.whatif.simulate import simulate
+from gateaudit.policies.whatif.sweep import sweep
 from tests import reacting
 from tests.helpers import (
     CASES,
+    EVERY_ALGORITHM,
     LIMITER_RECORDINGS,
     RECORDINGS,
     arrivals,
@@ -322,3 +324,19 @@ def test_newcomers_get_a_range_and_a_behaviour_can_be_set():
         report(*command, "--behaviour", "pauses")["forecast"]["expected"]
         == found["alternatives"]["pauses"]
     )
+
+
+@pytest.mark.parametrize("limit", [each for each in EVERY_ALGORITHM if "rate" in each], ids=str)
+def test_leaving_quiet_keys_out_of_a_sweep_changes_no_count(limit):
+    rng = random.Random(5)
+    bursts = [
+        {"at": start + rng.random() * 3, "caller": f"caller-{size}"}
+        for size in range(1, 40)
+        for start in rng.sample(range(3000), 6)
+        for _ in range(size)
+    ]
+    policy = policy_of(limit)
+    with open_logs([write("log", native(*bursts))], policies=[policy]) as snapshot:
+        swept = sweep(snapshot, policy, [f"{policy.limits[0].name}.rate=3,9,20,45,90"])
+        alone = [simulate(snapshot, edit_policy(policy, each.edits)).limited for each in swept]
+    assert [each.limited for each in swept] == alone and alone[0] > 0

@@ -87,10 +87,11 @@ with right:
         widgets.findings_table(new[:6], "worst", brief=True)
     else:
         st.write("None among the rules that could be checked.")
-show = {CLEAN: banner.success, FINDINGS: banner.error}.get(audit.exit_code, banner.warning)
 unchecked = [
     {"rule": name, "what to log": each.to_log} for name, each in audit.rules.items() if each.to_log
 ]
+clean = banner.info if unchecked else banner.success
+show = {CLEAN: clean, FINDINGS: banner.error}.get(audit.exit_code, banner.warning)
 show(
     f"**{verdict(audit)}**"
     + (

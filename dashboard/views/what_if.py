@@ -7,7 +7,6 @@ from gateaudit.policies.loader import policy_yaml
 from gateaudit.policies.timeline import bucket_us
 from gateaudit.policies.whatif.forecast import BEHAVIOURS, forecast
 from gateaudit.policies.whatif.recommend import Target, recommend
-from gateaudit.policies.whatif.study import study
 from gateaudit.policies.whatif.sweep import around
 from gateaudit.reports import figures
 from gateaudit.reports.advice import recommendation_document
@@ -30,7 +29,7 @@ with controls:
 
 with results:
     with st.spinner("Replaying…"):
-        result = study(snapshot, policy, chosen.policy)
+        result = candidate.studied(chosen, policy)
     simulation, plan = result.simulation, result.plan
     assert plan is not None
     widgets.metrics(

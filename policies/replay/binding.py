@@ -1,7 +1,7 @@
 """Which limit of a policy applies to which subject, under which key and with which numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +83,25 @@ def _variants(traffic: Traffic, policy: Policy, limit: Limit) -> tuple[list[Limi
     found = [pc.index_in(traffic.subjects[n], callers) for n in ("caller_id", "token", "caller")]
     variant = of_caller.take(pc.coalesce(*found)).fill_null(0).to_numpy()
     return [limit, *map(limit.overridden, numbers)], variant
+
+
+def without_quiet_keys(traffic: Traffic, binding: Binding) -> Binding:
+    """Leaves out the keys that send too little ever to be refused, which most do."""
+    limits = [each for each in binding.variants if each.quota is not None]
+    costs = binding.costs * binding.applies
+
+    def exceeds(requests: Integers, room: int) -> Flags:
+        return np.asarray(np.bincount(binding.keys, requests * costs)[binding.keys] > room)
+
+    capacity = min((each.capacity or 0 for each in limits), default=0)
+    busy = exceeds(traffic.requests, capacity)
+    periods = {each.period_us for each in limits}
+    if len(periods) == 1 and (period_us := periods.pop()):
+        # No window looks back beyond two periods, which touch three of the clock's. A bucket that
+        # gets a third of its rate and of its capacity in each never runs dry either.
+        room = min(capacity, *(each.quota or 0 for each in limits))
+        busy &= exceeds(traffic.peaks(period_us), room // 3)
+    return replace(binding, variant=np.where(busy, binding.variant, -1))
 
 
 def unchecked_subjects(traffic: Traffic, bindings: list[Binding]) -> Flags:

@@ -85,14 +85,10 @@ class Limiter:
         settings_of: Callable[[Limit], list[Settings]] = as_stated,
         *,
         passes: int = 1,
-        only_if_exceeded: bool = False,
     ) -> "Limiter":
-        """`only_if_exceeded` skips keys with too few requests ever to be refused."""
         counters = []
         for binding in bindings:
             subjects = np.flatnonzero(binding.applies)
-            if only_if_exceeded:
-                subjects = subjects[_may_exceed(binding, subjects, requests)]
             counters += _counters(binding, subjects, settings_of) if len(subjects) else []
         return Limiter(counters, requests, passes)
 
@@ -158,13 +154,6 @@ def _inputs(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
     for view in views:
         view.flags.writeable = False
     return views
-
-
-def _may_exceed(binding: Binding, subjects: Integers, requests: Integers) -> Flags:
-    keys = binding.keys[subjects]
-    used = np.bincount(keys, requests[subjects] * binding.costs[subjects])
-    capacities = [each.capacity for each in binding.variants if each.capacity is not None]
-    return np.asarray(used[keys] > min(capacities, default=np.inf))
 
 
 def _counters(

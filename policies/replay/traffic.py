@@ -96,6 +96,7 @@ class Traffic:
         self._sorted = f"FROM {self.numbered} ORDER BY time_us, id"
         if keep:
             self._sorted = f"FROM {snapshot.materialize(self._sorted, self)}"
+        self._peaks: dict[int, Integers] = {}
         self._keys: dict[tuple[str, ...], Codes] = {}
 
     @staticmethod
@@ -116,6 +117,15 @@ class Traffic:
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[Batch]:
         for batch in self.view.snapshot.batches(self._sorted, rows):
             yield Batch(*(column.to_numpy() for column in batch.columns))
+
+    def peaks(self, period_us: int) -> Integers:
+        """Each subject's most requests in one period of the clock."""
+        if period_us not in self._peaks:
+            self._peaks[period_us] = self.view.snapshot.table(
+                f"SELECT max(n) AS peak FROM (SELECT subject, count(*) AS n FROM ({self._sorted}) "
+                f"GROUP BY subject, time_us // {period_us}) GROUP BY subject ORDER BY subject"
+            )["peak"].to_numpy()
+        return self._peaks[period_us]
 
     def flags(self, name: str, *, unknown: bool = False) -> Flags:
         values = self.subjects[name].cast(pa.bool_()).fill_null(unknown)

@@ -13,7 +13,7 @@ from gateaudit.ingest.store.snapshot import Row, Snapshot
 from gateaudit.policies.limits import BUCKETS, KeyName, Limit, Override
 from gateaudit.policies.match import Match
 from gateaudit.policies.model import Policy
-from gateaudit.policies.replay.binding import bind
+from gateaudit.policies.replay.binding import bind, without_quiet_keys
 from gateaudit.policies.replay.limiter import Limiter
 from gateaudit.policies.replay.traffic import Flags, Integers
 from gateaudit.policies.units import MAX_COUNT, MINUTE, parse_rate
@@ -266,7 +266,9 @@ class _Search:
         if (key := limit.describe()) not in self._replays:
             binding = bind(self._traffic, self._policy.replacing(limit))[self._position]
             limiter = Limiter.bound(
-                [binding], self._traffic.requests, passes=_EXPECTED_PASSES, only_if_exceeded=True
+                [without_quiet_keys(self._traffic, binding)],
+                self._traffic.requests,
+                passes=_EXPECTED_PASSES,
             )
             refusals = self._replays[key] = np.zeros_like(self._requests)
             for batch in self._traffic.batches():

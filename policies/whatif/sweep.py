@@ -16,6 +16,7 @@ from gateaudit.ingest.workers import Workers
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.loader import edit_policy, split_edit
 from gateaudit.policies.model import Policy
+from gateaudit.policies.replay.binding import without_quiet_keys
 from gateaudit.policies.replay.limiter import Limiter
 from gateaudit.policies.replay.traffic import Batch, Integers, Traffic
 from gateaudit.policies.whatif.simulate import prepare
@@ -111,9 +112,8 @@ def count_refusals(
             yield from _one_pass(shared, group)
             group = []
         shared = traffic
-        group.append(
-            Limiter.bound(bindings, traffic.requests, passes=len(policies), only_if_exceeded=True)
-        )
+        bindings = [without_quiet_keys(traffic, each) for each in bindings]
+        group.append(Limiter.bound(bindings, traffic.requests, passes=len(policies)))
     if shared is not None:
         yield from _one_pass(shared, group)
 
