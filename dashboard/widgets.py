@@ -135,9 +135,9 @@ def document(blocks: Document) -> None:
     for block in blocks:
         if isinstance(block, Table) and block.rows:
             header = [each or " " * position for position, each in enumerate(block.header, 1)]
-            table(
-                [dict(zip(header, map(cell, row), strict=True)) for row in block.rows], most_rows=12
-            )
+            rows = [dict(zip(header, map(cell, row), strict=True)) for row in block.rows]
+            # A nameless last column is a bar of characters, which suits only a terminal.
+            table(rows, labels={} if block.header[-1] else {header[-1]: None}, most_rows=12)
         elif not isinstance(block, Table) and (text := to_text([block]).strip()):
             st.text(text)
 

@@ -12,7 +12,6 @@ from gateaudit.policies.whatif.sweep import sweep
 from tests import reacting
 from tests.helpers import (
     CASES,
-    EVERY_ALGORITHM,
     LIMITER_RECORDINGS,
     RECORDINGS,
     arrivals,

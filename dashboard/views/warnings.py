@@ -24,6 +24,11 @@ if not totals["warnings"]:
             "Not checked: the log does not record these response headers. Add them to its format."
         )
     widgets.lines(warnings.headers)
+    if chosen.sample:
+        st.button(
+            "Open the sample that has warnings",
+            on_click=lambda: widgets.open_page("warnings", sample="ngensia", caller=""),
+        )
     st.stop()
 
 widgets.metrics(
