@@ -16,7 +16,8 @@ from gateaudit.ingest.errors import CLEAN, FINDINGS, NO_PROOF, InputError
 
 if TYPE_CHECKING:
     from gateaudit.ingest.capture.plan import ReadOptions
-    from gateaudit.ingest.store.snapshot import Snapshot, Window
+    from gateaudit.ingest.store.snapshot import Snapshot
+    from gateaudit.ingest.store.window import Window
     from gateaudit.ingest.workers import Workers
     from gateaudit.policies.model import Policy
 

@@ -9,7 +9,8 @@ import streamlit as st
 
 from gateaudit.dashboard import stores
 from gateaudit.dashboard.settings import Settings
-from gateaudit.ingest.store.snapshot import Snapshot, Window, from_us
+from gateaudit.ingest.store.snapshot import Snapshot
+from gateaudit.ingest.store.window import Window, from_us
 from gateaudit.policies.audit import Audit
 from gateaudit.policies.loader import load_policy, preset_names
 from gateaudit.policies.model import Policy

@@ -13,7 +13,8 @@ import streamlit as st
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.inputs import LogFile
 from gateaudit.ingest.store.manifest import MANIFEST
-from gateaudit.ingest.store.snapshot import Snapshot, Window
+from gateaudit.ingest.store.snapshot import Snapshot
+from gateaudit.ingest.store.window import Window
 from gateaudit.policies.audit import Audit, audit
 from gateaudit.policies.logs import ingest_logs
 from gateaudit.policies.model import Policy

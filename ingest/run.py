@@ -15,8 +15,8 @@ from gateaudit.ingest.reading import Job, Outcome, Progress, Read, read_logs, se
 from gateaudit.ingest.store.absorb import absorb
 from gateaudit.ingest.store.manifest import Manifest, Source
 from gateaudit.ingest.store.segments import is_intact
-from gateaudit.ingest.store.snapshot import Window
 from gateaudit.ingest.store.transaction import Transaction, transaction
+from gateaudit.ingest.store.window import Window
 from gateaudit.ingest.workers import Workers
 
 # After this much input the work so far is committed, and shows to readers.

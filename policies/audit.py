@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from gateaudit.ingest.errors import CLEAN, FINDINGS, NO_PROOF, PolicyError
 from gateaudit.ingest.sql import case, literal
-from gateaudit.ingest.store.snapshot import Row, Snapshot, from_us
+from gateaudit.ingest.store.snapshot import Row, Snapshot
+from gateaudit.ingest.store.window import from_us
 from gateaudit.ingest.workers import Workers
 from gateaudit.ingest.yaml_document import suggest
 from gateaudit.policies.model import Policy

@@ -12,7 +12,8 @@ from gateaudit.ingest.inputs import Log
 from gateaudit.ingest.reading import Progress
 from gateaudit.ingest.run import Ingested, ingest
 from gateaudit.ingest.store.schema import DEFAULT_STORE
-from gateaudit.ingest.store.snapshot import Snapshot, Window
+from gateaudit.ingest.store.snapshot import Snapshot
+from gateaudit.ingest.store.window import Window
 from gateaudit.ingest.workers import Workers
 from gateaudit.policies.loader import load_policy, preset_names
 from gateaudit.policies.model import Policy

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.run import zone_named
-from gateaudit.ingest.store.snapshot import Snapshot, Window, to_us
+from gateaudit.ingest.store.snapshot import Snapshot
+from gateaudit.ingest.store.window import Window, to_us
 from gateaudit.policies.units import DAY, HOUR, MINUTE, SECOND, parse_duration
 
 _WIDTHS = [

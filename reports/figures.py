@@ -155,15 +155,7 @@ def use_of_limit(windows: pa.Table) -> go.Figure:
         ("simulated", "simulated 429s", "x-thin", COLOURS["simulated"]),
     ):
         hit = windows.filter([row[column] > 0 for row in rows])
-        marker = {
-            "symbol": symbol,
-            "color": colour,
-            "size": 8,
-            "line": {"color": colour, "width": 1.5},
-        }
-        figure.add_scatter(
-            x=_column(hit, "time"), y=_column(hit, column), name=name, mode="markers", marker=marker
-        )
+        _add_marks(figure, hit, column, name, symbol, colour)
     if (quota := rows[0]["quota"]) is not None:
         line = {"color": VERMILION, "dash": "dash", "width": 1.5}
         ends = [each.replace(tzinfo=None) for each in span]
@@ -171,6 +163,15 @@ def use_of_limit(windows: pa.Table) -> go.Figure:
             x=ends, y=[quota, quota], name=f"limit ({quota:,})", mode="lines", line=line
         )
     return figure
+
+
+def _add_marks(
+    figure: go.Figure, rows: pa.Table, column: str, name: str, symbol: str, colour: str
+) -> None:
+    marker = {"symbol": symbol, "color": colour, "size": 8, "line": {"color": colour, "width": 1.5}}
+    figure.add_scatter(
+        x=_column(rows, "time"), y=_column(rows, column), name=name, mode="markers", marker=marker
+    )
 
 
 def retries(timeline: pa.Table) -> go.Figure:
@@ -181,15 +182,7 @@ def retries(timeline: pa.Table) -> go.Figure:
         ("too early", "waited_s", "retried too early", "triangle-down", VERMILION),
     ):
         own = timeline.filter([verdict in (None, each) for each in timeline["verdict"].to_pylist()])
-        marker = {
-            "symbol": symbol,
-            "color": colour,
-            "size": 8,
-            "line": {"color": colour, "width": 1.5},
-        }
-        figure.add_scatter(
-            x=_column(own, "time"), y=_column(own, column), name=name, mode="markers", marker=marker
-        )
+        _add_marks(figure, own, column, name, symbol, colour)
     return figure
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateaudit.ingest.run import Ingested
-from gateaudit.ingest.store.snapshot import Row, Snapshot, from_us
+from gateaudit.ingest.store.snapshot import Row, Snapshot
+from gateaudit.ingest.store.window import from_us
 from gateaudit.policies.units import SECOND, format_duration
 from gateaudit.reports.document import Block, Heading, Item, Table, cell, counted
 

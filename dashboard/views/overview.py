@@ -6,7 +6,7 @@ import streamlit as st
 
 from gateaudit.dashboard import context, stores, widgets
 from gateaudit.ingest.errors import CLEAN, FINDINGS
-from gateaudit.ingest.store.snapshot import from_us
+from gateaudit.ingest.store.window import from_us
 from gateaudit.policies.review import traffic
 from gateaudit.policies.review.usage import Usage
 from gateaudit.policies.timeline import bucket_around

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from gateaudit.ingest.errors import StoreError
 from gateaudit.ingest.sql import literal
-from gateaudit.ingest.store.snapshot import Snapshot, Window, to_us
+from gateaudit.ingest.store.snapshot import Snapshot
 from gateaudit.ingest.store.transaction import transaction
+from gateaudit.ingest.store.window import Window, to_us
 
 
 def prune(folder: str | Path, before: datetime) -> int:

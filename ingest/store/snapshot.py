@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
@@ -17,52 +16,22 @@ from typing import Any, Self, TypeVar, cast
 import duckdb
 import pyarrow as pa
 
-from gateaudit.ingest.capture.bodies import EMPTY
-from gateaudit.ingest.capture.callers import NO_CREDENTIAL
 from gateaudit.ingest.capture.plan import Probe
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.framing.records import MARK_REASONS, Mark
-from gateaudit.ingest.parse.headers import LOGGED_IF_SEEN
-from gateaudit.ingest.sql import MEMORY, Connection, case, connect, identifier, literal
-from gateaudit.ingest.store.manifest import ALL_TIME, Manifest, Segment, Source, Span, read_manifest
-from gateaudit.ingest.store.schema import RECORD_BITS, REJECT_COLUMNS, STORED_COLUMNS
+from gateaudit.ingest.sql import MEMORY, Connection, connect, identifier, literal
+from gateaudit.ingest.store.manifest import Manifest, Segment, Source, read_manifest
+from gateaudit.ingest.store.schema import REJECT_COLUMNS, STORED_COLUMNS
 from gateaudit.ingest.store.segments import is_intact, scan_sql
+from gateaudit.ingest.store.source_facts import source_facts, traffic_sql
+from gateaudit.ingest.store.window import Window
 
 MAX_REJECTED_SHARE = 0.01
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Below this, copying the rows into memory costs less than planning each query over files.
 _IN_MEMORY_ROWS = 20_000
 
 Row = dict[str, Any]
 Value = TypeVar("Value")
-
-
-def from_us(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=microseconds)
-
-
-def to_us(moment: datetime) -> int:
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
-
-
-@dataclass(frozen=True)
-class Window:
-    """Arrival times from `since` up to, but not including, `until`."""
-
-    since: datetime | None = None
-    until: datetime | None = None
-
-    @property
-    def span(self) -> Span:
-        return (
-            to_us(self.since) if self.since else ALL_TIME[0],
-            to_us(self.until) if self.until else ALL_TIME[1],
-        )
-
-    def condition(self) -> str:
-        bounds = [(">=", self.since), ("<", self.until)]
-        tests = [f"time {sign} make_timestamptz({to_us(at)})" for sign, at in bounds if at]
-        return " AND ".join(tests) or "true"
 
 
 @dataclass(frozen=True)
@@ -316,81 +285,22 @@ class Snapshot:
         return found
 
     def _create_tables(self) -> None:
-        # Equal times are ordered by when each file starts, never by the order of the arguments.
-        ranked = sorted(self.sources, key=lambda s: (self.spans.get(s.number, (0, 0))[1], s.file))
-        facts = pa.schema(
-            {
-                "source": pa.int32(),
-                "file": pa.string(),
-                "format": pa.string(),
-                "first_id": pa.int64(),
-                "resolution_us": pa.int64(),
-                "has_credentials": pa.bool_(),
-                "has_bodies": pa.bool_(),
-                "request_headers": pa.string(),
-                "response_headers": pa.string(),
-            }
-        )
-        rows = [
-            {
-                **dict(each.traits),
-                "source": each.number,
-                "file": each.file,
-                "format": each.format,
-                "first_id": rank << RECORD_BITS,
-                "request_headers": f",{','.join(sorted(each.traits.request_headers))},",
-                "response_headers": f",{','.join(sorted(each.traits.response_headers))},",
-            }
-            for rank, each in enumerate(ranked)
-        ]
-        self.store_table("sources", pa.Table.from_pylist(rows, facts))
+        sources = source_facts(self.sources, self.spans)
+        self.store_table("sources", sources)
         scans = {
             kind: scan_sql(self.folder, [s for s in self._segments if s.kind == kind], columns)
             for kind, columns in (("requests", STORED_COLUMNS), ("rejects", REJECT_COLUMNS))
         }
+        stored = [each for each in sources.to_pylist() if each["source"] in self.spans]
         small = sum(rows for rows, _, _ in self.spans.values()) < _IN_MEMORY_ROWS
         self.execute(
             f"CREATE {'TABLE' if small else 'VIEW'} traffic AS "
-            f"{self._traffic(scans['requests'], rows)};"
+            f"{traffic_sql(scans['requests'], self.columns, stored)} "
+            f"WHERE {self.window.condition()};"
             "CREATE VIEW requests AS SELECT * EXCLUDE (source, record, time_us) FROM traffic;"
             f"CREATE VIEW all_rejects AS FROM {scans['rejects']};"
             "CREATE VIEW rejects AS SELECT file, line, reason FROM all_rejects "
             "JOIN sources USING (source)"
-        )
-
-    def _traffic(self, scan: str, sources: list[Row]) -> str:
-        """`requests` with the columns that only the library needs."""
-        varying = set()
-
-        def fact(name: str) -> str:
-            """A constant where all sources agree, which spares most queries the join."""
-            values = {each[name] for each in sources if each["source"] in self.spans}
-            if len(values) != 1:
-                varying.add(name)
-                return f"sources.{name}"
-            value = values.pop()
-            return literal(value) if isinstance(value, str) else str(value)
-
-        def decided(column: str, undecided: str, answer: str) -> str:
-            if column not in self.columns:
-                return f"{column} AS {column}"
-            return f"{case([(f'{column} = {literal(undecided)}', answer)], column)} AS {column}"
-
-        replaced = [
-            decided(
-                "caller_kind", NO_CREDENTIAL, f"if({fact('has_credentials')}, 'guest', 'unknown')"
-            ),
-            decided("response_body_state", EMPTY, f"if({fact('has_bodies')}, 'whole', NULL)"),
-            decided("request_headers_logged", LOGGED_IF_SEEN, fact("request_headers")),
-            decided("response_headers_logged", LOGGED_IF_SEEN, fact("response_headers")),
-        ]
-        added = (
-            f"{fact('file')} AS file, {fact('resolution_us')}::BIGINT AS resolution_us, "
-            f"{fact('first_id')}::BIGINT + record AS id, epoch_us(time) AS time_us"
-        )
-        return (
-            f"SELECT stored.* REPLACE ({', '.join(replaced)}), {added} FROM {scan} AS stored "
-            f"{'JOIN sources USING (source)' if varying else ''} WHERE {self.window.condition()}"
         )
 
 

@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pyarrow as pa
 
-from gateaudit.ingest.store.snapshot import Row, Window, from_us
+from gateaudit.ingest.store.snapshot import Row
+from gateaudit.ingest.store.window import Window, from_us
 from gateaudit.policies.timeline import bucket_us
 from gateaudit.policies.view import View
 
