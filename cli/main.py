@@ -5,9 +5,8 @@ import os
 import signal
 import sys
 import traceback
-from importlib.abc import MetaPathFinder
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -25,6 +24,7 @@ from gateaudit.cli import (
     sweep,
 )
 from gateaudit.cli.output import note
+from gateaudit.cli.tuning import tune_for_one_run
 from gateaudit.ingest.errors import COULD_NOT_RUN, GateauditError
 
 INTERRUPTED = 130
@@ -75,18 +75,10 @@ def _root(
     """
 
 
-class _WithoutPandas(MetaPathFinder):
-    """pyarrow imports pandas if it can. No command needs it, and it would double a short run."""
-
-    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name, name=name)
-
-
 def main() -> None:
     serves = {"dashboard", "demo", "--cluster"} & {each.partition("=")[0] for each in sys.argv}
     if not serves:
-        _tune_for_one_run()
+        tune_for_one_run()
     # Unwinding, as on Ctrl-C, removes the temporary store.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     code = run(sys.argv[1:])
@@ -112,16 +104,6 @@ def run(arguments: list[str]) -> int:
             raise
         return _report_unexpected(error)
     return 0
-
-
-def _tune_for_one_run() -> None:
-    sys.meta_path.insert(0, _WithoutPandas())
-    # Importing makes many objects and little garbage.
-    gc.set_threshold(1_000_000)
-    # Nothing here does linear algebra, yet NumPy's idle threads would spin on every core.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Each block needs the memory that the one before it freed, so Arrow should keep it a while.
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
 
 
 def _report_unexpected(error: Exception) -> int:
