@@ -19,20 +19,23 @@ _PAGES = ("overview", "callers", "what_if", "findings", "warnings", "requests", 
 def _seconds(app: AppTest) -> float:
     start = time.perf_counter()
     app.run()
-    if app.exception or (app.error and "failed" in app.error[0].value):
+    # The verdict is an error box too, but in bold.
+    if app.exception or any(not each.value.startswith("**") for each in app.error):
         sys.exit("a page failed")
     return time.perf_counter() - start
 
 
-def _visits(store: Path) -> Iterator[tuple[str, float]]:
+def _visits(store: Path, **choices: str) -> Iterator[tuple[str, float]]:
     script = str(files("gateaudit.dashboard") / "app.py")
     with mock.patch.object(sys, "argv", [script, f"--store={store}", "--policy=bcs"]):
         app = AppTest.from_file(script, default_timeout=900)
+        for key, choice in choices.items():
+            app.session_state[key] = choice
         for page in _PAGES:
             if page != _PAGES[0]:
                 app.switch_page(f"views/{page}.py")
             yield f"{page}, first view", _seconds(app)
-            yield f"{page}, later views", min(_seconds(app) for _ in range(3))
+            yield "later", min(_seconds(app) for _ in range(3))
             if page == "what_if":
                 app.number_input[0].increment()
                 yield "what_if, a control moved", _seconds(app)
@@ -41,9 +44,17 @@ def _visits(store: Path) -> Iterator[tuple[str, float]]:
 def pages(bench: Bench) -> None:
     logging.disable(logging.WARNING)
     many, few = bench.requests * 10, bench.requests // 10
-    heading(f"Dashboard pages on {many:,} requests")
     # The first visit of a process pays for imports, whatever the store.
     list(_visits(store_of(bench, "combined", few // 2)))
-    small = dict(_visits(store_of(bench, "combined", few)))
-    for visit, seconds in _visits(store_of(bench, "combined", many)):
-        row(visit, Timing(seconds), seconds / small[visit], f"the time on {few:,}")
+    small = list(_visits(store_of(bench, "combined", few)))
+    for title, choices in (("as it opens", {}), ("on all the data", {"range": "all"})):
+        heading(f"The dashboard on {many:,} requests, {title}")
+        later = []
+        visits = _visits(store_of(bench, "combined", many), **choices)
+        for (visit, seconds), (_, usual) in zip(visits, small, strict=True):
+            if visit == "later":
+                later.append((seconds / usual, seconds))
+            else:
+                row(visit, Timing(seconds), seconds / usual, f"the time on {few:,}")
+        ratio, seconds = max(later)
+        row("later views, the worst page", Timing(seconds), ratio, f"the time on {few:,}")

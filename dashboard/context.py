@@ -20,11 +20,13 @@ from gateaudit.policies.view import View
 
 RANGES = {
     "all": "All the data",
+    "10m": "Last 10 minutes",
     "1h": "Last hour",
     "6h": "Last 6 hours",
     "24h": "Last 24 hours",
     "7d": "Last 7 days",
 }
+LARGE_STORE, OPENING_REQUESTS = 2_500_000, 400_000
 OWN_LOGS = "own logs"
 _IN_URL: dict[str, Any] = {"bind": "query-params"}
 
@@ -79,13 +81,17 @@ def choose(settings: Settings) -> Context | None:
         caller = st.text_input(
             "Caller", key="caller", placeholder="everyone", type="search", **_IN_URL
         )
-    return Context(folder, policy, stores.snapshot_of(folder, window), caller.strip(), sample)
+        snapshot, stored = stores.snapshot_of(folder, window), stores.snapshot_of(folder).requests
+        if snapshot.requests < stored:
+            st.info(f"This range has {snapshot.requests:,} of the {stored:,} stored requests.")
+    return Context(folder, policy, snapshot, caller.strip(), sample)
 
 
 def _window(whole: Snapshot, settings: Settings) -> Window:
     recent = st.selectbox(
         "Time range",
         RANGES,
+        list(RANGES).index(whole.derived("opening range", lambda: _opening_range(whole))),
         format_func=RANGES.__getitem__,
         key="range",
         help="Back from the last request.",
@@ -103,7 +109,17 @@ def _window(whole: Snapshot, settings: Settings) -> Window:
         )
         for key, label in (("since", "From (UTC)"), ("until", "Until (UTC)"))
     )
-    last = whole.extent[2]
-    if since or until or recent == "all" or last is None:
-        return parse_window(since, until)
-    return Window(from_us(last + 1 - parse_duration(recent)))
+    return parse_window(since, until) if since or until or recent == "all" else _last(whole, recent)
+
+
+def _last(whole: Snapshot, span: str) -> Window:
+    return Window(from_us((whole.extent[2] or 0) + 1 - parse_duration(span)))
+
+
+def _opening_range(whole: Snapshot) -> str:
+    """Every request of a range is audited before it shows, so a large store opens on its end."""
+    if whole.requests <= LARGE_STORE:
+        return "all"
+    shortest, *longer = list(RANGES)[1:]
+    fitting = (each for each in longer if whole.count_in(_last(whole, each)) <= OPENING_REQUESTS)
+    return [shortest, *fitting][-1]

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from gateaudit.dashboard import stores
+from gateaudit.dashboard import context, stores
 from gateaudit.ingest.store.snapshot import Snapshot
 from gateaudit.policies.audit import audit
 from gateaudit.policies.loader import edit_policy, load_policy
@@ -206,3 +206,20 @@ def test_several_viewers_at_once_get_their_own_results():
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(look, candidates)) == list(map(look, candidates))
+
+
+def test_a_large_store_opens_on_its_latest_requests_and_says_so(monkeypatch):
+    monkeypatch.setattr(context, "LARGE_STORE", 500)
+    monkeypatch.setattr(context, "OPENING_REQUESTS", 100)
+    cli("ingest", write("log", native(*({"at": 60 * n, "status": 200} for n in range(600)))))
+    app = page("overview")
+    assert numbers(app)["Requests"] == "60"
+    assert "60 of the 600" in app.sidebar.info[0].value
+    app.sidebar.selectbox(key="range").select("all").run()
+    assert numbers(app)["Requests"] == "600"
+
+
+def test_the_demo_leads_to_the_sample_with_warnings():
+    app = page("warnings", sample="bcs")
+    app.button[0].click().run()
+    assert int(numbers(app)["Warnings"]) > 0

@@ -207,6 +207,9 @@ class Snapshot:
     def requests(self) -> int:
         return self.extent[0]
 
+    def count_in(self, window: Window) -> int:
+        return int(self.rows(f"SELECT count(*) n FROM traffic WHERE {window.condition()}")[0]["n"])
+
     @cached_property
     def rejected(self) -> list[Rejected]:
         if not any(each.kind == "rejects" for each in self._segments):
