@@ -7,7 +7,7 @@ import sys
 from importlib.abc import MetaPathFinder
 from typing import Any
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _WithoutPandas(MetaPathFinder):
@@ -29,5 +29,4 @@ def tune_for_one_run() -> None:
     # So should glibc: having the kernel clear fresh pages takes a tenth of an ingest.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        mallopt(_M_TOP_PAD, 64 << 20)
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

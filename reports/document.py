@@ -135,7 +135,8 @@ def to_markdown(document: Document) -> str:
             parts.append(f"### {markdown(block.text)}")
         elif isinstance(block, Item):
             details = "".join(f"\n  - {markdown(each)}" for each in block.details)
-            parts.append(f"- **{markdown(block.label)}** {markdown(block.text)}{details}")
+            label = "" if block.label in ("", "-") else f"**{markdown(block.label)}** "
+            parts.append(f"- {label}{markdown(block.text)}{details}")
         elif isinstance(block, Table) and block.rows:
             rule = "|" + "|".join("---:" if right else "---" for right in _is_numeric(block)) + "|"
             parts.append("\n".join([row(block.header), rule, *map(row, block.rows)]))

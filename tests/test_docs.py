@@ -61,7 +61,8 @@ def test_a_page_runs_and_its_links_lead_somewhere(page):
             for line in re.findall(r"^gateaudit (.*)", code, re.M):
                 result = cli(*shlex.split(line))
                 assert result.code == 0, f"{line}\n{result.out}{result.err}"
-    for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", re.sub(r"`.*?`", "", text)):
+    prose = re.sub(r"^```.*?^```", "", text, flags=re.S | re.M)
+    for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", prose):
         assert (page.parent / target).exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
