@@ -56,9 +56,9 @@ def open_logs(
 
     `limits_only` leaves bodies and headers out of it, which is quicker when no rule will run.
     """
-    ingested = Ingested()
+    ingested, temporary = Ingested(), bool(logs) and store is None
     with ExitStack() as stack:
-        if logs and store is None:
+        if temporary:
             store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gateaudit-")))
             capture = capture_for_store(())
             if policies:
@@ -77,4 +77,4 @@ def open_logs(
         if notify:
             for each in ingested.notes:
                 notify(each)
-        yield stack.enter_context(Snapshot(store or DEFAULT_STORE, window))
+        yield stack.enter_context(Snapshot(store or DEFAULT_STORE, window, verify=not temporary))
