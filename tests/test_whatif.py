@@ -339,3 +339,20 @@ def test_leaving_quiet_keys_out_of_a_sweep_changes_no_count(limit):
         swept = sweep(snapshot, policy, [f"{policy.limits[0].name}.rate=3,9,20,45,90"])
         alone = [simulate(snapshot, edit_policy(policy, each.edits)).limited for each in swept]
     assert [each.limited for each in swept] == alone and alone[0] > 0
+
+
+def test_infer_reads_the_tiers_of_callers_that_were_never_refused_from_headers():
+    rng = random.Random(3)
+    records = [
+        {"at": minute * 60 + at, "caller": caller, "status": 200 if n < quota else 429}
+        | {"response_headers": {"X-RateLimit-Limit": str(quota)}}
+        for minute in range(12)
+        for caller, quota, sent in (("a", 30, 45), ("b", 30, 38), ("c", 30, 9), ("d", 500, 9))
+        for n, at in enumerate(sorted(rng.uniform(0, 59) for _ in range(sent)))
+    ]
+    found = report("infer", write("log", native(*records)), "--output", "inferred.yaml")
+    policy = load_policy("inferred.yaml")
+    assert found["agreement"] == 1 and policy.limits[0].quota == 30
+    assert [(key, each.rate.count) for key, each in policy.overrides(policy.limits[0])] == [
+        ("d", 500)
+    ]

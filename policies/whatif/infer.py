@@ -15,6 +15,7 @@ from gateaudit.policies.replay.traffic import Traffic
 from gateaudit.policies.units import DAY, HOUR, MINUTE, SECOND, Rate
 from gateaudit.policies.view import View
 from gateaudit.policies.whatif import fitting
+from gateaudit.policies.whatif.advertised import as_advertised
 from gateaudit.policies.whatif.fitting import Evidence, Fit
 from gateaudit.policies.whatif.simulate import Agreement, simulate
 
@@ -60,7 +61,7 @@ def infer(snapshot: Snapshot, declared: Policy | None = None, status: int = 429)
     if not guesses or guesses[0].agreement.errors >= search.refusals:
         note = "no limit explains these refusals better than none; they may come from upstream"
         return Inference(search.refusals, notes=[note])
-    best, notes = guesses[0], []
+    best, notes = search.with_headers(guesses[0]), []
     if not search.is_good(best):
         notes.append("the fit is loose: check the agreement before relying on this policy")
     if any(
@@ -86,6 +87,7 @@ class _Search:
         requests, first, last = snapshot.extent
         # Where nearly everything is refused, it is the few served requests that tell limits apart.
         self._telling = min(self.refusals, requests - self.refusals)
+        self._noise = max(2, 0.01 * self._telling)
         self._span_us = (last or 0) - (first or 0)
         self._guesses: dict[str, Guess] = {}
 
@@ -105,6 +107,13 @@ class _Search:
 
     def is_good(self, guess: Guess) -> bool:
         return guess.agreement.errors <= GOOD_ERROR_SHARE * self._telling
+
+    def with_headers(self, guess: Guess) -> Guess:
+        """The numbers that the responses state win, if they replay about as well."""
+        readings = as_advertised(View(self._snapshot, self._blank), guess.policy)
+        allowed = guess.agreement.errors + self._noise
+        judged = (each for each in map(self._judged, readings) if each.agreement.errors <= allowed)
+        return min(judged, key=lambda each: each.agreement.errors, default=guess)
 
     def run(self) -> list[Guess]:
         """From the plainest explanation to the most elaborate, stopping at the first good one."""
@@ -135,7 +144,7 @@ class _Search:
 
         def cost(guess: Guess) -> float:
             extras = len(guess.policy.limits) - 1 + len(guess.policy.callers) / 4
-            return guess.agreement.errors + extras * max(2, 0.01 * self._telling)
+            return guess.agreement.errors + extras * self._noise
 
         return sorted(self._guesses.values(), key=cost)
 
@@ -269,16 +278,17 @@ class _Search:
             self._try(self._blank.with_limits(*self._named(limits), name="inferred"))
 
     def _try(self, policy: Policy) -> None:
-        """Every guess is judged by a real replay of the whole log."""
         key = str([each.describe() for each in policy.limits] + [len(policy.callers)])
         if key not in self._guesses:
-            limiter, agreement = (
-                Limiter.bound(bind(self._traffic, policy), self._traffic.requests),
-                Agreement(),
-            )
-            for batch in self._traffic.batches():
-                agreement.add(batch, limiter.decide(batch).limited, (self._status,))
-            self._guesses[key] = Guess(policy, agreement)
+            self._guesses[key] = self._judged(policy)
+
+    def _judged(self, policy: Policy) -> Guess:
+        """Every guess is judged by a real replay of the whole log."""
+        limiter = Limiter.bound(bind(self._traffic, policy), self._traffic.requests)
+        agreement = Agreement()
+        for batch in self._traffic.batches():
+            agreement.add(batch, limiter.decide(batch).limited, (self._status,))
+        return Guess(policy, agreement)
 
 
 def _cover(evidence: Evidence, limits: list[Limit]) -> tuple[int, list[Limit]]:
