@@ -121,7 +121,7 @@ def _add_same_ids(cursor: Connection) -> None:
 
 def _add_shared_runs(cursor: Connection, manifest: Manifest, forked: set[int]) -> None:
     """A copy of part of a log, or logs joined end to end. One starts inside the other."""
-    alignments = cursor.execute(
+    alignments = cursor.sql(
         f"""
         WITH firsts AS (
             SELECT source, age, min(record) AS record, arg_min(signature, record) AS signature
