@@ -91,7 +91,7 @@ def audit(
 
 
 def _destinations(outputs: list[str], form: str | None) -> tuple[dict[Path, str], str]:
-    """The form of each file, and that of stdout. `--format` with one plain file is that file's."""
+    """The form of each file, and that of stdout. `--format` is that of a lone file it suits."""
     from gateaudit.reports.audit_formats import ENDINGS, RENDERERS
 
     files = {}
@@ -100,7 +100,7 @@ def _destinations(outputs: list[str], form: str | None) -> tuple[dict[Path, str]
         by_ending = ENDINGS.get(Path(each).suffix.lower())
         if rest and named in RENDERERS:
             files[Path(rest)] = named
-        elif form and len(outputs) == 1:
+        elif form and len(outputs) == 1 and _suits(form, by_ending):
             return {Path(each): form}, "text"
         elif by_ending:
             files[Path(each)] = by_ending
@@ -109,3 +109,7 @@ def _destinations(outputs: list[str], form: str | None) -> tuple[dict[Path, str]
                 f"--output {each}: end it in {', '.join(ENDINGS)}, or write FORMAT={each}"
             )
     return files, form or "text"
+
+
+def _suits(form: str, by_ending: str | None) -> bool:
+    return by_ending in (None, "text", form) or (form, by_ending) == ("sarif", "json")

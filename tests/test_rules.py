@@ -1,6 +1,7 @@
 import gzip
 import json
 from datetime import date
+from pathlib import Path
 
 import pytest
 import yaml
@@ -247,3 +248,17 @@ def test_a_bad_sql_rule_is_a_policy_error(sql):
     ):
         result = cli(*command)
         assert result.code == 2 and "rules.own.sql" in result.err
+
+
+@pytest.mark.parametrize(
+    ("form", "name", "in_file", "on_stdout"),
+    [
+        ("json", "out.html", "<!doctype", "{"),
+        ("json", "out", "{", "audit"),
+        ("sarif", "out.json", "{", "audit"),
+    ],
+)
+def test_format_is_a_lone_files_unless_its_ending_says_otherwise(form, name, in_file, on_stdout):
+    result = cli("audit", write("log", native({})), "--format", form, "--output", name)
+    assert Path(name).read_text("utf-8").lower().startswith(in_file)
+    assert result.out.lower().startswith(on_stdout)
