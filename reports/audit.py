@@ -22,7 +22,8 @@ def verdict(audit: Audit) -> str:
     known = sum(each.findings - each.new_findings for each in audit.rules.values())
     findings = f"findings: {counts}" if counts else "no findings"
     findings += f"; {known:,} in the baseline or waived" if known else ""
-    outcome = {CLEAN: "Clean", FINDINGS: "Failed"}.get(audit.exit_code, "Not proved")
+    passed = "Passed" if audit.findings else "Clean"
+    outcome = {CLEAN: passed, FINDINGS: "Failed"}.get(audit.exit_code, "Not proved")
     return f"{outcome} ({findings})"
 
 

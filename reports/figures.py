@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from gateaudit.ingest.store.snapshot import Row
 from gateaudit.reports.escaping import printable
-from gateaudit.reports.palette import BLUE, COLOURS, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
+from gateaudit.reports.palette import BLUE, COLOURS, GREEN, GREY, ORANGE, SKY, VERMILION
 
 Span = tuple[datetime, datetime]
-_SERIES = (ORANGE, PURPLE, SKY, GREEN, BLUE, GREY)
+# Shades of the colour of a warning, told apart by lightness.
+_SERIES = (COLOURS["warning"], "#8c5a00", "#f5d58a", "#b88a3e", "#5c4a26", GREY)
 # Blue deepens towards the limit, and turns to the colour of a refusal just past it.
 _HEAT = [(0, "rgba(43,131,198,0.10)"), (0.8, BLUE), (0.801, ORANGE), (1, ORANGE)]
 
