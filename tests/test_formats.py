@@ -291,3 +291,9 @@ def test_a_spreadsheets_line_ends_and_digit_groups(sign, end, size):
     cli("ingest", write("log.csv", f"time{sign}path{sign}response_bytes{end}{row}{row}"))
     rows = query("SELECT line, response_bytes AS size FROM requests ORDER BY line", ".gateaudit")
     assert rows == [{"line": 2, "size": 1234567}, {"line": 3, "size": 1234567}]
+
+
+@pytest.mark.parametrize("duration", ["1,200.5", "1.200,5", "1 200,5", "1\xa0200.5"])
+def test_a_duration_with_digit_groups(duration):
+    cli("ingest", write("log.csv", f'time,duration_ms\n2026-05-04 10:00:00,"{duration}"\n'))
+    assert query("SELECT duration_ms FROM requests", ".gateaudit") == [{"duration_ms": 1200.5}]

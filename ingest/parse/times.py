@@ -90,5 +90,13 @@ def duration_us(text: str, unit: str | None) -> str:
     written = case((f"ends_with({text}, '{name}')", str(us)) for name, us in _UNITS_US.items())
     value = f"{number} * {written}"
     if unit:
-        value = f"coalesce(try_cast({text} AS DOUBLE) * {_UNITS_US[unit]}, {value})"
+        bare = f"coalesce(try_cast({text} AS DOUBLE), try_cast({_ungrouped(text)} AS DOUBLE))"
+        value = f"coalesce({bare} * {_UNITS_US[unit]}, {value})"
     return f"try_cast({value} AS BIGINT)"
+
+
+def _ungrouped(text: str) -> str:
+    """A spreadsheet's 1,200.5 or 1.200,5 or 1 200. A lone comma could mean either, so not 1,200."""
+    grouped = r"^\d{1,3}(?:(?:,\d{3})+\.\d+|(?:\.\d{3})+,\d+|(?:\pZ\d{3})+(?:[.,]\d+)?)$"
+    digits = substitute(substitute(text, r"[.,](\d+)$", r"_\1"), r"[.,\pZ]", "")
+    return case([(matches(text, grouped), f"replace({digits}, '_', '.')")])
