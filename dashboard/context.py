@@ -77,12 +77,12 @@ def choose(settings: Settings) -> Context | None:
         # Only these can be chosen, so a URL cannot name a file on the server.
         names = [] if sample else list(dict.fromkeys([settings.policy, *preset_names()]))
         policy = load_policy(sample or st.selectbox("Policy", names, key="policy", **_IN_URL))
-        window = _window(stores.snapshot_of(folder), settings)
+        whole = stores.snapshot_of(folder)
+        snapshot = stores.snapshot_of(folder, _window(whole, settings))
         caller = st.text_input(
             "Caller", key="caller", placeholder="everyone", type="search", **_IN_URL
         )
-        snapshot, stored = stores.snapshot_of(folder, window), stores.snapshot_of(folder).requests
-        if snapshot.requests < stored:
+        if snapshot.requests < (stored := whole.requests):
             st.info(f"This range has {snapshot.requests:,} of the {stored:,} stored requests.")
     return Context(folder, policy, snapshot, caller.strip(), sample)
 

@@ -122,6 +122,12 @@ def _plain(node: yaml.Node, path: KeyPath, document: Document, budget: Iterator[
     return merged | own
 
 
+def to_yaml(content: Any) -> str:
+    return yaml.safe_dump(
+        content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
+    )
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a sentence about an unknown word."""
     choices = list(choices)

@@ -274,7 +274,7 @@ def _finding(policy: Policy, row: Row) -> Finding:
         first_seen=from_us(row["first_us"]),
         last_seen=from_us(row["last_us"]),
         examples=[Example(**each) for each in row["examples"]],
-        remedy=rule.remedy or rule.fix,
+        remedy=rule.how_to_fix,
         note="; ".join(notes) or None,
         fingerprint=row["fingerprint"],
         state=row["state"],

@@ -5,7 +5,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from gateaudit.ingest.errors import PolicyError
@@ -17,6 +16,7 @@ from gateaudit.ingest.yaml_document import (
     parse_yaml,
     read_text,
     suggest,
+    to_yaml,
 )
 from gateaudit.policies.limits import Limit, merge_limit
 from gateaudit.policies.model import FORMAT_VERSION, Policy
@@ -266,6 +266,4 @@ def policy_yaml(policy: Policy, *, all_rules: bool = False) -> str:
         if all_rules or name in policy.rule_lines
     }
     content = {"version": FORMAT_VERSION, **content, **({"rules": rules} if rules else {})}
-    return yaml.safe_dump(
-        content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
-    )
+    return to_yaml(content)

@@ -13,32 +13,25 @@ from gateaudit.reports.simulation import SHOWN_ROWS, agreement_line
 from gateaudit.reports.store import extent_json, extent_line, problem_blocks
 
 
-def _bar(share: float, most: float) -> str:
-    return "█" * round(30 * share / most) if most else ""
+def _curve(heading: str, points: Sequence[tuple[object, Candidate | Outcome]]) -> Table:
+    most = max(each.limited_share for _, each in points)
+    rows = [
+        (
+            value,
+            each.limited,
+            Percent(each.limited_share),
+            each.limited_callers,
+            "█" * round(30 * each.limited_share / most) if most else "",
+        )
+        for value, each in points
+    ]
+    return Table((heading, "refused", "share", "callers", ""), rows)
 
 
 def sweep_document(snapshot: Snapshot, candidates: Sequence[Candidate]) -> Iterator[Block]:
     yield f"{counted(len(candidates), 'candidate')} on {extent_line(snapshot)}"
-    most = max(each.limited_share for each in candidates)
-    yield Table(
-        (
-            ", ".join(each.partition("=")[0] for each in candidates[0].edits),
-            "refused",
-            "share",
-            "callers",
-            "",
-        ),
-        [
-            (
-                c.value,
-                c.limited,
-                Percent(c.limited_share),
-                c.limited_callers,
-                _bar(c.limited_share, most),
-            )
-            for c in candidates
-        ],
-    )
+    varied = ", ".join(each.partition("=")[0] for each in candidates[0].edits)
+    yield _curve(varied, [(each.value, each) for each in candidates])
 
 
 def sweep_json(snapshot: Snapshot, candidates: Sequence[Candidate]) -> dict[str, Any]:
@@ -83,20 +76,7 @@ def _advice_blocks(advice: Advice, recommendation: Recommendation) -> Iterator[B
             f"{advice.fitted_early.describe()}. On the rest that {outcome_line(advice.later)}, "
             f"which {holds} the target."
         )
-    most = max(each.limited_share for each in advice.curve)
-    yield Table(
-        ("limit", "refused", "share", "callers", ""),
-        [
-            (
-                o.quota,
-                o.limited,
-                Percent(o.limited_share),
-                o.limited_callers,
-                _bar(o.limited_share, most),
-            )
-            for o in advice.curve
-        ],
-    )
+    yield _curve("limit", [(each.quota, each) for each in advice.curve])
     if advice.outliers:
         yield (
             f"{counted(len(advice.outliers), 'outlier')} did not set this answer. With them it is "

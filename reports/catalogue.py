@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
-
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.formats.definition import built_in, named
-from gateaudit.ingest.yaml_document import suggest
+from gateaudit.ingest.yaml_document import suggest, to_yaml
 from gateaudit.policies.examples import examples_of
 from gateaudit.policies.loader import load_policy, preset_names
 from gateaudit.policies.rules.base import Rule
@@ -36,7 +34,7 @@ def rule_entries(only: str | None) -> list[Entry]:
             "severity": rule.severity,
             "side": rule.party,
             "needs": rule.needs,
-            "remedy": rule.remedy or rule.fix,
+            "remedy": rule.how_to_fix,
             "settings": [key for key in type(rule).model_fields if key not in Rule.model_fields],
             "presets": [p.name for p in presets if name in p.rules and p.rules[name].is_on(p)],
             **({"examples": examples_of(name).model_dump(exclude_defaults=True)} if only else {}),
@@ -61,16 +59,10 @@ def rule_document(entry: Entry) -> Iterator[Block]:
     yield Item("On in:", ", ".join(entry["presets"]) or "no preset, until it is given its settings")
     examples = entry["examples"]
     yield Heading("Examples, under this policy")
-    yield Code(_yaml(examples["policy"]))
+    yield Code(to_yaml(examples["policy"]))
     for key, heading in (("fires", "Fires on"), ("passes", "Near misses that pass")):
         yield Heading(heading)
-        yield Code(_yaml(examples[key]))
-
-
-def _yaml(content: Any) -> str:
-    return yaml.safe_dump(
-        content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
-    )
+        yield Code(to_yaml(examples[key]))
 
 
 def format_entries(only: str | None) -> list[Entry]:

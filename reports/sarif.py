@@ -50,12 +50,11 @@ def _message(*lines: str) -> dict[str, str]:
 
 
 def _rule(rule_id: str, rule: Rule) -> dict[str, Any]:
-    remedy = rule.remedy or rule.fix
     return {
         "id": rule_id,
         "shortDescription": {"text": rule.title[:1024]},
         "fullDescription": {"text": f"{rule.title}. The fault is the {rule.party}'s."[:1024]},
-        "help": {"text": remedy},
+        "help": {"text": rule.how_to_fix},
         "defaultConfiguration": {"level": _LEVELS[rule.severity]},
     }
 

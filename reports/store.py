@@ -26,7 +26,7 @@ def lacks(snapshot: Snapshot) -> list[str]:
     if not snapshot.spans:
         return []
     found = [text for column, text in _WANTED.items() if column not in snapshot.columns]
-    if any(snapshot.manifest.sources[n].traits.resolution_us >= SECOND for n in snapshot.spans):
+    if any(each.resolution_us >= SECOND for each in snapshot.traits):
         found.append("times in milliseconds, to tell which requests a limit refuses")
     return found
 

@@ -43,8 +43,8 @@ NO_CREDENTIAL = "absent"
 
 REDACTED = (
     r"(?i)redacted|\*\*\*|^\*+$|•|…|\.\.\.$|"
-    r"^(?:\w+ "
-    r")?(?:x{3,}|[\[<(]?(?:filtered|masked|hidden|removed|scrubbed|omitted|censored)[\]>)]?)$"
+    r"^(?:\w+ )?"
+    r"(?:x{3,}|[\[<(]?(?:filtered|masked|hidden|removed|scrubbed|omitted|censored)[\]>)]?)$"
 )
 _NO_VALUE = r"(?i)^\s*(?:null|none|nil|n/a|\"\"|bearer|basic)?\s*$|^[{\[]\""
 

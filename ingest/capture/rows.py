@@ -180,7 +180,7 @@ class RowCapture:
     def _retry_after_s(self) -> str | None:
         if not (header := self._headers["response"].value("retry-after")):
             return None
-        answered = f"{self._fields.arrival_us} - coalesce({self._fields.duration_us or 0}, 0)"
+        answered = f"({self._fields.arrival_us} + coalesce({self._fields.duration_us or 0}, 0))"
         until = self._steps.let(f"({http_date_us(header)} - {answered}) / 1e6")
         return f"coalesce(try_cast({header} AS DOUBLE), {case([(f'{until} < 0', '0')], until)})"
 

@@ -1,5 +1,6 @@
 """What the readers of JSON, templates and tables have in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -11,7 +12,7 @@ from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.sql import Connection, Steps
 
 
-class Scan:
+class Scan(ABC):
     """A block of records, seen as named text variables."""
 
     is_json = False
@@ -20,9 +21,9 @@ class Scan:
         self.texts = texts
         self.names = names
 
+    @abstractmethod
     def bind(self, steps: Steps, names: Sequence[str]) -> tuple[str, list[str]]:
         """SQL over the column `text`: whether the record is readable, and the variables."""
-        raise NotImplementedError
 
     def listing(self, entry: Callable[[str], str | None]) -> pa.Array:
         """For each record, `entry` of each of its variables, every one followed by a comma."""

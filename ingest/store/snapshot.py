@@ -20,7 +20,7 @@ from gateaudit.ingest.capture.plan import Probe
 from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.framing.records import MARK_REASONS, Mark
 from gateaudit.ingest.sql import MEMORY, Connection, connect, identifier, literal
-from gateaudit.ingest.store.manifest import Manifest, Segment, Source, read_manifest
+from gateaudit.ingest.store.manifest import Manifest, Segment, Source, Traits, read_manifest
 from gateaudit.ingest.store.schema import REJECT_COLUMNS, STORED_COLUMNS
 from gateaudit.ingest.store.segments import is_intact, scan_sql
 from gateaudit.ingest.store.source_facts import source_facts, traffic_sql
@@ -193,6 +193,11 @@ class Snapshot:
     @property
     def sources(self) -> list[Source]:
         return list(self.manifest.sources.values())
+
+    @property
+    def traits(self) -> list[Traits]:
+        """Of the sources that have requests."""
+        return [self.manifest.sources[number].traits for number in self.spans]
 
     @cached_property
     def extent(self) -> tuple[int, int | None, int | None]:

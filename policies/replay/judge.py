@@ -23,6 +23,7 @@ _MOST_LATENCY_US = 2 * SECOND
 _ASSUMED_DURATION_US = 5 * SECOND
 _CLIENT_LEFT = 499
 _MOST_ADVERTISED_LIMITS = 1000
+MOST_ADVERTISED_QUOTA = 10**6
 MOST_NEAR = 50
 """Requests with more than this many remaining are never near a limit."""
 
@@ -50,11 +51,18 @@ class _Judge:
     def __init__(self, view: View, prefer_advertised: bool, near: int) -> None:
         self._view, self._near = view, near
         policy, snapshot = view.policy, view.snapshot
-        self._statuses = policy.refusal_statuses
-        refused = any_of(f"status = {each}" for each in self._statuses)
-        early_us, late_us = self._uncertainty(refused)
+        refused = any_of(f"status = {each}" for each in policy.refusal_statuses)
+        [longest] = snapshot.rows(
+            "SELECT coalesce(max(us), 0) AS request, "
+            f"coalesce(max(us) FILTER ({refused}), 0) AS refusal "
+            f"FROM (SELECT end_us - time_us AS us, status FROM {view.name})"
+        )
+        early_us, late_us = self._uncertainty(longest["refusal"])
         starts, ends = self._log_stretches()
-        self._starts, self._ends = starts - early_us, ends - early_us - self._longest_request_us()
+        self._starts, self._ends = (
+            starts - early_us,
+            ends - early_us - min(longest["request"], MINUTE),
+        )
         self._doubt = Doubt(late_us + early_us, int(self._starts[0]))
         # A refusal may have been decided after any request that arrived about then.
         order_us = f"time_us - {early_us} + if({refused}, {self._doubt.late_us}, 0)"
@@ -74,24 +82,16 @@ class _Judge:
             "0::BIGINT AS remaining LIMIT 0"
         )
 
-    def _uncertainty(self, refused: str) -> tuple[int, int]:
+    def _uncertainty(self, slowest_refusal_us: int) -> tuple[int, int]:
         """How long before and after its logged arrival a request may have been decided."""
-        snapshot = self._view.snapshot
-        traits = [snapshot.manifest.sources[number].traits for number in snapshot.spans]
-        slowest = snapshot.rows(
-            f"SELECT max(end_us - time_us) AS us FROM {self._view.name} WHERE {refused}"
-        )
-        latency = min(max(slowest[0]["us"] or 0, _LEAST_LATENCY_US), _MOST_LATENCY_US)
+        traits = self._view.snapshot.traits
+        latency = min(max(slowest_refusal_us, _LEAST_LATENCY_US), _MOST_LATENCY_US)
         early = 0
         if any(each.only_end_known for each in traits):
             early = _ASSUMED_DURATION_US + max(
                 map(_longest_delay_us, self._view.policy.active_limits)
             )
         return early, latency + max((each.resolution_us for each in traits), default=0)
-
-    def _longest_request_us(self) -> int:
-        longest = f"SELECT max(end_us - time_us) AS us FROM {self._view.name}"
-        return int(min(self._view.snapshot.rows(longest)[0]["us"] or 0, MINUTE))
 
     def _log_stretches(self) -> tuple[Integers, Integers]:
         """Where the log starts and ends, and again around each gap between its files."""
@@ -136,7 +136,10 @@ class _Judge:
             if 0 < len(counts) <= _MOST_ADVERTISED_LIMITS and binding.limit.quota is not None:
                 variant = binding.variant.copy()
                 variant[differs] = len(binding.variants) + which
-                more = [binding.limit.with_quota(min(each, 10**6)) for each in counts.tolist()]
+                more = [
+                    binding.limit.with_quota(min(each, MOST_ADVERTISED_QUOTA))
+                    for each in counts.tolist()
+                ]
                 binding = replace(binding, variants=[*binding.variants, *more], variant=variant)
             bindings.append(binding)
         return bindings
@@ -149,9 +152,8 @@ class _Judge:
             for found in self._verdicts(applies & ~unknown):
                 self._view.snapshot.store_table(self._table, found, append=True)
         coarse = [b.applies for b in self._bindings if self._is_too_coarse(b.limit)]
-        sure = applies & ~np.logical_or.reduce([unknown, *coarse])
-        if "status" not in self._view.snapshot.columns:
-            sure[:] = False
+        has_status = "status" in self._view.snapshot.columns
+        sure = applies & ~np.logical_or.reduce([unknown, *coarse]) & has_status
         relevant, refused = applies | unknown, traffic.flags("refused")
 
         def coverage(of: Flags, checked: Flags) -> Coverage:
@@ -159,7 +161,6 @@ class _Judge:
                 int(traffic.requests[of].sum()), int(traffic.requests[of & checked].sum())
             )
 
-        has_status = "status" in self._view.snapshot.columns
         return Judgement(
             self._table,
             coverage(relevant & ~refused, sure),

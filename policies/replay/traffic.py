@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gateaudit.ingest.distinct import Codes, columns_of, distinct_rows
+from gateaudit.ingest.framing.records import flags
 from gateaudit.ingest.sql import case
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.view import View
@@ -127,12 +128,11 @@ class Traffic:
             )["peak"].to_numpy()
         return self._peaks[period_us]
 
-    def flags(self, name: str, *, unknown: bool = False) -> Flags:
-        values = self.subjects[name].cast(pa.bool_()).fill_null(unknown)
-        return np.asarray(values.to_numpy(zero_copy_only=False))
+    def flags(self, name: str) -> Flags:
+        return flags(self.subjects[name].cast(pa.bool_()))
 
     def lacks(self, name: str) -> Flags:
-        return np.asarray(self.subjects[name].is_null().to_numpy(zero_copy_only=False))
+        return flags(self.subjects[name].is_null())
 
     def matches(self, limit: Limit) -> tuple[Flags, Flags]:
         """The subjects that match, and those of which the log cannot tell."""
@@ -158,8 +158,7 @@ class Traffic:
 
     @cached_property
     def is_guest(self) -> Flags:
-        guests = pc.equal(self.subjects["caller_kind"], "guest").fill_null(False)
-        return np.asarray(guests.to_numpy(zero_copy_only=False))
+        return flags(pc.equal(self.subjects["caller_kind"], "guest"))
 
     @cached_property
     def clients(self) -> tuple[Codes, pa.Table]:

@@ -1,5 +1,6 @@
 """What every rule provides."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
@@ -50,6 +51,8 @@ class Rule(Settings):
     fix: ClassVar[str]
     needs: ClassVar[str]
     """What the log must have."""
+    waits_for: ClassVar[tuple[str, ...]] = ()
+    """The rule is off until one of these settings has a value."""
     at_fault: ClassVar[Party] = "server"
     grouped_by: ClassVar[Literal["route", "caller"]] = "route"
     amount_is: ClassVar[str] = ""
@@ -66,12 +69,12 @@ class Rule(Settings):
     exclude: Many[Match] = ()
     remedy: str | None = None
 
-    def check(self, view: "View") -> Check:
-        raise NotImplementedError
+    @abstractmethod
+    def check(self, view: "View") -> Check: ...
 
     def is_on(self, policy: "Policy") -> bool:
-        """False also for a rule that waits for a setting."""
-        return self.enabled
+        is_set = not self.waits_for or any(getattr(self, name) for name in self.waits_for)
+        return self.enabled and is_set
 
     def probes(self, policy: "Policy") -> Iterable[Probe]:
         return ()
@@ -85,6 +88,10 @@ class Rule(Settings):
     @property
     def title(self) -> str:
         return self.summary
+
+    @property
+    def how_to_fix(self) -> str:
+        return self.remedy or self.fix
 
     @property
     def party(self) -> Party:

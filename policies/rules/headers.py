@@ -40,11 +40,9 @@ class HeaderMissing(Rule):
         "Set the header on every such response, errors included (in nginx, `add_header … always`)."
     )
     needs = "the required response headers, and the caller where a requirement depends on it"
+    waits_for = ("require",)
 
     require: Many[Requirement] = ()
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.require)
 
     def check(self, view: View) -> Check:
         conditions: dict[str, list[str]] = {}
@@ -85,12 +83,10 @@ class WarningOperation(Rule):
     summary = "A successful response carries a warning header"
     fix = "Pass the text and the correlation id to the administrator. Do not repeat the command."
     needs = "the warning headers, ingested with this policy"
+    waits_for = ("headers",)
 
     severity: Severity = "warning"
     headers: Many[HeaderName] = ()
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.headers)
 
     def probes(self, policy: "Policy") -> Iterable[Probe]:
         return map(header_value, self.headers)

@@ -58,13 +58,11 @@ class IdempotencyUnsupported(ClientRule):
     summary = "An idempotency key was sent where it protects nothing"
     fix = "Do not rely on the key here: read the result before repeating the request."
     needs = "the idempotency key header"
+    waits_for = ("unsupported", "supported")
 
     unsupported: Many[Match] = ()
     supported: Many[Match] = ()
     """If given, a key on any other change is a hit."""
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.unsupported or self.supported)
 
     def check(self, view: View) -> Check:
         useless = any_of(each.sql(view) for each in self.unsupported)
@@ -138,13 +136,11 @@ class IdempotencyDuplicate(Rule):
     summary = "One operation created two different resources"
     fix = "Store the key in the same transaction as the resource, and return the first result."
     needs = "the caller, and whole request and response bodies, ingested with this policy"
+    waits_for = ("operations",)
     reads_bodies = True
 
     operations: Many[Operation] = ()
     id_fields: Many[str] = ("id", "data.id")
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.operations)
 
     def probes(self, policy: "Policy") -> Iterable[Probe]:
         keys = [

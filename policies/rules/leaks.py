@@ -66,12 +66,10 @@ class LeakField(Rule):
     summary = "A response body has a forbidden key"
     fix = "Remove the field from the response, and rotate whatever it exposed."
     needs = "whole response bodies"
+    waits_for = ("fields",)
     reads_bodies = True
 
     fields: Many[Annotated[str, AfterValidator(_field)]] = ()
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.fields)
 
     def check(self, view: View) -> Check:
         key = view.snapshot.manifest.hash_key
@@ -93,13 +91,11 @@ class LeakValue(Rule):
     summary = "A response body or header holds a forbidden pattern"
     fix = "Mask or remove the value, and rotate it if it is a credential."
     needs = "whole response bodies, ingested with this policy"
+    waits_for = ("patterns", "well_known")
     reads_bodies = True
 
     patterns: Many[Pattern] = ()
     well_known: bool = Field(False, description="Private keys, and keys with a known prefix.")
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.patterns or self.well_known)
 
     def _searches(self) -> Iterator[tuple[Pattern, Probe]]:
         known = WELL_KNOWN.items() if self.well_known else ()

@@ -83,12 +83,10 @@ class HeaderRequest(ClientRule):
     summary = "A request breaks a header convention"
     fix = "Send the header as the API documents it."
     needs = "the request headers, ingested with this policy"
+    waits_for = ("conventions", "session")
 
     conventions: Many[Convention] = ()
     session: Session | None = None
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.conventions or self.session)
 
     def probes(self, policy: "Policy") -> Iterable[Probe]:
         own = [each.probe for each in self.conventions if each.probe]

@@ -38,12 +38,10 @@ class ErrorShape(Rule):
     summary = "An error body lacks a required field or has the wrong code"
     fix = "Send every error through the one handler that writes the documented body."
     needs = "whole response bodies"
+    waits_for = ("shapes",)
     reads_bodies = True
 
     shapes: Many[Shape] = ()
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.shapes)
 
     def check(self, view: View) -> Check:
         faults: list[Fault] = []
@@ -74,15 +72,13 @@ class SizeUnenforced(Rule):
     summary = "A request body over the cap was accepted"
     fix = "Answer 413 before reading such a body, or correct the documented cap."
     needs = "the request's size or its Content-Length"
+    waits_for = ("caps",)
 
     caps: Many[Cap] = ()
     """The first that matches holds."""
     multipart_allowance: Size = 16 << 10
     header_allowance: Size = 8 << 10
     """For formats whose request size includes the headers."""
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.caps)
 
     def check(self, view: View) -> Check:
         matching = [(when(each.match, view), each.max) for each in self.caps]
@@ -199,11 +195,9 @@ class StatusUnexpected(Rule):
     summary = "A route answered outside its promised statuses"
     fix = "Answer as documented: clients branch on the status."
     needs = "statuses, and credentials where a promise is about guests"
+    waits_for = ("expect",)
 
     expect: Many[Expectation] = ()
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.expect)
 
     def check(self, view: View) -> Check:
         faults = [
@@ -224,11 +218,9 @@ class OriginUnlisted(Rule):
     summary = "A request from an origin outside the allow-list was served"
     fix = "Refuse it with 403, or add the origin to the list."
     needs = "the request's Origin header"
+    waits_for = ("allowed",)
 
     allowed: Many[str] = ()
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.allowed)
 
     def probes(self, policy: "Policy") -> Iterable[Probe]:
         return [header_value("Origin", "request_header")]

@@ -184,11 +184,9 @@ class RetryAfterWarning(RetryRule):
     summary = "A command was repeated after it had succeeded with a warning"
     fix = "The warning is for the administrator: the command went through, so do not send it again."
     needs = f"the warning header; {RetryRule.needs}"
+    waits_for = ("headers",)
 
     headers: Many[HeaderName] = ()
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.headers)
 
     def check(self, view: View) -> Check:
         warned = (
@@ -201,13 +199,11 @@ class RetryAfterWarning(RetryRule):
 class RetryHopeless(RetryRule):
     summary = "A client keeps sending a request that cannot succeed"
     fix = "Correct the request before sending it again: repeating it changes nothing."
+    waits_for = ("advice",)
 
     times: Annotated[int, Field(ge=2)] = 5
     advice: dict[Status, str] = {}
     """The statuses that are hopeless, and what to do about each."""
-
-    def is_on(self, policy: "Policy") -> bool:
-        return self.enabled and bool(self.advice)
 
     def check(self, view: View) -> Check:
         # Polling for something to appear is an ordinary use of 404.

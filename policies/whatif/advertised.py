@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from gateaudit.policies.limits import Override
 from gateaudit.policies.model import Caller, Policy
+from gateaudit.policies.replay.judge import MOST_ADVERTISED_QUOTA
 from gateaudit.policies.view import View
-
-_MOST_QUOTA = 10**6
 
 
 def as_advertised(view: View, policy: Policy) -> Iterator[Policy]:
@@ -16,7 +15,7 @@ def as_advertised(view: View, policy: Policy) -> Iterator[Policy]:
         return
     rows = view.snapshot.rows(
         "SELECT DISTINCT ON (caller_id) caller_id, advertised_limit AS quota "
-        f"FROM {view.name} WHERE advertised_limit BETWEEN 1 AND {_MOST_QUOTA} "
+        f"FROM {view.name} WHERE advertised_limit BETWEEN 1 AND {MOST_ADVERTISED_QUOTA} "
         "GROUP BY ALL ORDER BY caller_id, count(*) DESC, quota"
     )
     if not rows:

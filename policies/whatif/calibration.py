@@ -45,7 +45,7 @@ def _other_status(simulation: Simulation) -> Iterator[str]:
 
 def _from_the_log(simulation: Simulation) -> Iterator[str]:
     snapshot = simulation.snapshot
-    traits = [snapshot.manifest.sources[number].traits for number in snapshot.spans]
+    traits = snapshot.traits
     if any(each.resolution_us >= SECOND for each in traits):
         yield (
             "the log has whole-second times, so how many are refused is about right but not which: "

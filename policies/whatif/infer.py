@@ -21,7 +21,7 @@ from gateaudit.policies.whatif.simulate import Agreement, simulate
 
 LEAST_REFUSALS = 20
 GOOD_ERROR_SHARE = 0.06
-"""The search stops once missed and extra refusals are below this share of the logged ones."""
+"""The search stops once missed and extra refusals are below this share of the rarer outcome."""
 
 _KEYS = (("caller",), ("ip",), ("caller", "route"), ("global",), ("route",), ("ip", "route"))
 _PERIODS_US = [
@@ -64,9 +64,7 @@ def infer(snapshot: Snapshot, declared: Policy | None = None, status: int = 429)
     best, notes = search.with_headers(guesses[0]), []
     if not search.is_good(best):
         notes.append("the fit is loose: check the agreement before relying on this policy")
-    if any(
-        snapshot.manifest.sources[each].traits.resolution_us >= SECOND for each in snapshot.spans
-    ):
+    if any(each.resolution_us >= SECOND for each in snapshot.traits):
         notes.append("the log has whole-second times, which blur the algorithm and the burst")
     stated = simulate(snapshot, declared).agreement if declared and declared.active_limits else None
     differences = list(_differences(declared, stated, best)) if declared and stated else []

@@ -51,6 +51,10 @@ def prepare(snapshot: Snapshot, policy: Policy) -> tuple[Traffic, list[Binding]]
     return traffic, bindings
 
 
+def _unchecked_requests(traffic: Traffic, bindings: list[Binding]) -> int:
+    return int(traffic.requests[unchecked_subjects(traffic, bindings)].sum())
+
+
 class Simulation:
     """Totals are counted during the replay. Breakdowns are queried when they are asked for."""
 
@@ -59,9 +63,7 @@ class Simulation:
         self.view = View(snapshot, policy)
         self.traffic, self.bindings = prepare(snapshot, policy)
         self.requests = self.traffic.total
-        self.unchecked = int(
-            self.traffic.requests[unchecked_subjects(self.traffic, self.bindings)].sum()
-        )
+        self.unchecked = _unchecked_requests(self.traffic, self.bindings)
         """Requests that a limit may apply to, but whose caller, address or duration is unknown."""
         self.agreement = Agreement()
         self.notable = snapshot.materialize(
@@ -204,7 +206,7 @@ def require_limits(policy: Policy) -> None:
 
 def replay_problems(snapshot: Snapshot, policy: Policy) -> list[str]:
     traffic, bindings = prepare(snapshot, policy)
-    unchecked = int(traffic.requests[unchecked_subjects(traffic, bindings)].sum())
+    unchecked = _unchecked_requests(traffic, bindings)
     if unchecked <= (1 - policy.audit.min_coverage) * traffic.total:
         return snapshot.problems
     problem = f"{unchecked:,} of {traffic.total:,} requests could not be replayed"
