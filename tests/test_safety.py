@@ -17,6 +17,7 @@ from tests.helpers import cli, combined, native, read_csv, write
 CORE = "Zq81xK7vPw93mT5s"
 OWN = f"key_{CORE}"
 SECRETS = [f"bcs_{CORE}aa", f"sk_live_{CORE}bb", f"eyJhbGciOiJIUzI1NiJ9.{CORE}.c2ln", OWN]
+SECRETS.append(f"AIza{CORE}{'Ab' * 9}c")
 OUTPUTS = [f"--output=report{ending}" for ending in ENDINGS]
 
 

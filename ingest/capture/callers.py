@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gateaudit.ingest.capture.masking import Masker
+from gateaudit.ingest.capture.masking import Masker, lowered_unless_secret
 from gateaudit.ingest.parse.headers import ALL_LOGGED
 from gateaudit.ingest.sql import (
     Steps,
@@ -134,8 +134,7 @@ def client_ip(steps: Steps, trusted_proxies: int, secrets: str) -> dict[str, str
     hops = steps.let(hops)
     own = "CASE WHEN address IS NULL THEN 1 ELSE 0 END"
     hop = steps.let(f"trim({hops}[greatest(len({hops}) - {trusted_proxies} + {own}, 1)])")
-    # In lower case, a secret with dots in it would pass for a host name.
-    hop = case([(f"NOT {matches(hop, secrets)}", f"lower({hop})")])
+    hop = lowered_unless_secret(hop, secrets)
     bare = substitute(hop, r"^\[([^\]]*)\](?::\d+)?$|^([\d.]+):\d+$", r"\1\2")
     bare = substitute(bare, r"^::ffff:(\d+\.)", r"\1")
     address_or_host = (

@@ -97,6 +97,11 @@ def holds(text: str, credential: str) -> str:
     return f"CASE WHEN contains({text}, {credential}) THEN {plausible} ELSE false END"
 
 
+def lowered_unless_secret(host: str, secrets: str) -> str:
+    """In lower case, a secret would pass for a host name and no longer match its pattern."""
+    return case([(f"NOT {matches(host, secrets)}", f"lower({host})")])
+
+
 def scrubbed(steps: Steps, text: str, credentials: Iterable[str]) -> str:
     """Masks the request's own credentials, whatever they look like."""
     for credential in credentials:

@@ -13,6 +13,7 @@ from gateaudit.ingest.capture.masking import (
     WELL_KNOWN,
     Masker,
     keyed_hash,
+    lowered_unless_secret,
 )
 from gateaudit.ingest.capture.plan import Probe
 from gateaudit.ingest.distinct import (
@@ -88,8 +89,7 @@ def _parts(steps: Steps, masker: Masker) -> dict[str, str]:
     path = steps.let(f"split_part({url}, '?', 1)")
     has_password = steps.let(f"coalesce({matches(authority, ':.*@')}, false)")
     host = steps.let(f"split_part(coalesce(host, {authority}), '@', -1)")
-    # In lower case, a JWT would pass for a host name and no longer be recognised.
-    host = case([(f"NOT contains({host}, 'eyJ')", f"lower({host})")])
+    host = lowered_unless_secret(host, masker.known)
     suspect = steps.let(
         f"own_credential IS NOT NULL OR {has_password} OR strlen({url}) > {MAX_URL_CHARACTERS} "
         f"OR {matches(url, f'{_SUSPECT}|{masker.known}')}"
