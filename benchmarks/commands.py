@@ -9,12 +9,9 @@ from benchmarks.timing import GATEAUDIT, Bench, Timing, heading, row
 
 _BARE_DUCKDB = """import duckdb, sys
 duckdb.sql(f"COPY (FROM read_csv('{sys.argv[1]}', delim=' ', header=false)) TO 'bare.parquet'")"""
-_API = """import sys
-from gateaudit.policies.audit import audit
-from gateaudit.policies.loader import load_policy
-from gateaudit.policies.logs import open_logs
-with open_logs(store=sys.argv[1]) as snapshot:
-    audit(snapshot, load_policy("bcs"))"""
+_API = """import gateaudit, sys
+with gateaudit.open_logs(store=sys.argv[1], policy="bcs") as logs:
+    logs.audit()"""
 _JSON_FORMATS = ("kong",)
 
 

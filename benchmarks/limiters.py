@@ -6,11 +6,11 @@ import limits
 
 from benchmarks.commands import store_of
 from benchmarks.timing import Bench, Timing, heading, row
-from gateaudit.policies.loader import parse_policy
-from gateaudit.policies.logs import open_logs
-from gateaudit.policies.replay.limiter import Limiter
-from gateaudit.policies.replay.traffic import Batch
-from gateaudit.policies.whatif.simulate import prepare
+from gateaudit.audit.loading import parse_policy
+from gateaudit.audit.opening import open_snapshot
+from gateaudit.replay.limiter import Limiter
+from gateaudit.replay.traffic import Batch
+from gateaudit.replay.whatif.simulate import prepare
 
 _PEERS = {
     "fixed_window": limits.strategies.FixedWindowRateLimiter,
@@ -22,7 +22,7 @@ _PEER_DECISIONS = 200_000
 
 def limiters(bench: Bench) -> None:
     heading(f"{bench.requests:,} decisions")
-    with open_logs(store=store_of(bench, "combined")) as snapshot:
+    with open_snapshot(store=store_of(bench, "combined")) as snapshot:
         for algorithm, peer in _PEERS.items():
             policy = parse_policy(f"limits: [{{name: a, algorithm: {algorithm}, rate: 60/minute}}]")
             traffic, bindings = prepare(snapshot, policy)

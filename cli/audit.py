@@ -5,16 +5,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from gateaudit.cli.options import Logs, PolicyName, finish, share, with_shared_options
+from gateaudit.cli.options import LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import check_writable, emit, note, show, write
-from gateaudit.ingest.errors import FINDINGS, InputError
+from gateaudit.core.errors import FINDINGS, InputError
 
 AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
 
 
 @with_shared_options
 def audit(
-    source: Logs,
+    source: LogOptions,
     policy: PolicyName = "default",
     form: Annotated[
         AuditFormat | None, typer.Option("--format", help="The report's form. [default: text]")
@@ -53,18 +53,21 @@ def audit(
 
     Example: gateaudit audit access.log --policy bcs --output report.sarif --output report.html
     """
-    from gateaudit.policies.audit import audit as run_audit
-    from gateaudit.policies.baseline import baseline_text, read_baseline
-    from gateaudit.policies.loader import load_policy
+    from gateaudit.audit.baseline import baseline_text, read_baseline
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.audit.run import audit as run_audit
+    from gateaudit.cli.reading import opened
+    from gateaudit.core.units import share_option
     from gateaudit.reports.audit import audit_document
     from gateaudit.reports.audit_formats import RENDERERS
     from gateaudit.reports.data import csv_text
+    from gateaudit.reports.results.audit import AuditResult
 
     files, on_stdout = _destinations(output or [], form)
     check_writable([*files, violations, write_baseline], [*source.files, policy])
-    loaded, coverage = load_policy(policy), share(min_coverage, "--min-coverage")
+    loaded, coverage = load_policy(policy), share_option(min_coverage, "--min-coverage")
     known = read_baseline(baseline) if baseline else set()
-    with source.open([loaded]) as (snapshot, workers):
+    with opened(source, [loaded]) as (snapshot, workers):
         result = run_audit(
             snapshot,
             loaded,
@@ -79,12 +82,12 @@ def audit(
         for path, own_form in files.items():
             write(path, RENDERERS[own_form](result))
         if violations:
-            write(violations, csv_text(snapshot.reader(result.violations_sql())))
+            write(violations, csv_text(result.violations()))
         if write_baseline:
             write(write_baseline, baseline_text(result))
             note(f"wrote {write_baseline}; pass it as --baseline to fail only on new findings")
-        if on_stdout == "text":
-            show("text", lambda: audit_document(result), dict)
+        if on_stdout in ("text", "json"):
+            show(on_stdout, lambda: audit_document(result), lambda: AuditResult.of(result))
         else:
             emit(RENDERERS[on_stdout](result))
         finish(result.problems, failed=result.exit_code == FINDINGS)

@@ -18,13 +18,14 @@ def rules(
 
     Example: gateaudit rules leak.field
     """
-    from gateaudit.reports.catalogue import rule_document, rule_entries, rules_document
+    from gateaudit.reports.catalogue import rule_document, rules_document
+    from gateaudit.reports.results.catalogue import RuleCatalogue
 
-    entries = rule_entries(rule)
+    catalogue = RuleCatalogue.of(rule)
     show(
         form,
-        lambda: rule_document(entries[0]) if rule else rules_document(entries),
-        lambda: entries,
+        lambda: rule_document(catalogue.rules[0]) if rule else rules_document(catalogue),
+        lambda: catalogue,
     )
 
 
@@ -38,11 +39,12 @@ def formats(
 
     Example: gateaudit formats native
     """
-    from gateaudit.reports.catalogue import format_document, format_entries, formats_document
+    from gateaudit.reports.catalogue import format_document, formats_document
+    from gateaudit.reports.results.catalogue import FormatCatalogue
 
-    entries = format_entries(name)
+    catalogue = FormatCatalogue.of(name)
     show(
         form,
-        lambda: format_document(entries) if name else formats_document(entries),
-        lambda: entries,
+        lambda: format_document(catalogue) if name else formats_document(catalogue),
+        lambda: catalogue,
     )

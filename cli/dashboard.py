@@ -4,14 +4,9 @@ from typing import Annotated
 
 import typer
 
-from gateaudit.cli.options import (
-    Narrowing,
-    PolicyName,
-    StoreFolder,
-    with_shared_options,
-)
-from gateaudit.ingest.store.schema import DEFAULT_STORE
+from gateaudit.cli.options import Narrowing, PolicyName, StoreFolder, with_shared_options
 from gateaudit.reports.document import cell
+from gateaudit.store.schema import DEFAULT_STORE
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
 Browser = Annotated[bool, typer.Option(help="Open a browser, if this is a terminal.")]
@@ -36,15 +31,16 @@ def dashboard(
 
     Example: gateaudit dashboard --store .gateaudit --policy bcs --port 8501
     """
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.reading import range_of
     from gateaudit.dashboard.launch import serve
-    from gateaudit.dashboard.settings import Settings
-    from gateaudit.policies.loader import load_policy
+    from gateaudit.dashboard.startup import Startup
 
     load_policy(policy)
-    window = narrowing.window()
-    since, until = (cell(each) if each else "" for each in (window.since, window.until))
-    settings = Settings(str(store.absolute()), policy, since, until, tuple(allow_host or ()))
-    serve(settings, port, address, browser=browser)
+    time_range = range_of(narrowing)
+    since, until = (cell(each) if each else "" for each in (time_range.since, time_range.until))
+    startup = Startup(str(store.absolute()), policy, since, until, tuple(allow_host or ()))
+    serve(startup, port, address, browser=browser)
 
 
 def demo(port: Port = 8501, browser: Browser = True) -> None:
@@ -53,6 +49,6 @@ def demo(port: Port = 8501, browser: Browser = True) -> None:
     Example: gateaudit demo
     """
     from gateaudit.dashboard.launch import serve
-    from gateaudit.dashboard.settings import Settings
+    from gateaudit.dashboard.startup import Startup
 
-    serve(Settings(demo=True), port, browser=browser)
+    serve(Startup(demo=True), port, browser=browser)

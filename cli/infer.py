@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from gateaudit.cli.options import Format, Logs, PolicyName, finish, with_shared_options
+from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import check_writable, note, show, write
 from gateaudit.cli.recommend import PolicyFile
 
 
 @with_shared_options
 def infer(
-    source: Logs,
+    source: LogOptions,
     output: PolicyFile = None,
     policy: PolicyName = "default",
     status: Annotated[int, typer.Option(min=400, max=599, help="The status of a refusal.")] = 429,
@@ -21,20 +21,19 @@ def infer(
 
     Example: gateaudit infer access.log --output enforced.yaml
     """
-    from gateaudit.policies.loader import load_policy
-    from gateaudit.policies.whatif.infer import infer as run_infer
-    from gateaudit.reports.advice import inference_document, inference_json, inferred_yaml
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.reading import opened
+    from gateaudit.replay.whatif.infer import infer as run_infer
+    from gateaudit.reports.advice import inference_document, inferred_yaml
+    from gateaudit.reports.results.advice import InferenceResult
 
     check_writable([output], [*source.files, policy])
     declared = load_policy(policy)
-    with source.open([declared], limits_only=True) as (snapshot, _):
-        result = run_infer(snapshot, declared, status)
-        show(
-            form,
-            lambda: inference_document(snapshot, result),
-            lambda: inference_json(snapshot, result),
-        )
+    with opened(source, [declared], limits_only=True) as (snapshot, _):
+        result = run_infer(snapshot, load_policy(), declared, status)
+        outcome = InferenceResult.of(snapshot, result)
+        show(form, lambda: inference_document(snapshot, result), lambda: outcome)
         if output and result.best:
             write(output, inferred_yaml(result.best, result.runners_up))
             note(f"wrote {output}")
-        finish([*snapshot.problems, *([] if result.best else result.notes)])
+        finish(outcome.problems)

@@ -6,21 +6,15 @@ from typing import Annotated
 
 import typer
 
-from gateaudit.cli.options import (
-    Format,
-    Logs,
-    PolicyName,
-    finish,
-    with_shared_options,
-)
-from gateaudit.cli.output import note, progress_bar, show
-from gateaudit.ingest.errors import InputError
-from gateaudit.ingest.store.schema import DEFAULT_STORE
+from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
+from gateaudit.cli.output import note, show
+from gateaudit.core.errors import InputError
+from gateaudit.store.schema import DEFAULT_STORE
 
 
 @with_shared_options
 def ingest(
-    source: Logs,
+    source: LogOptions,
     policy: PolicyName = "default",
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep up with the logs until Ctrl-C.")
@@ -31,27 +25,30 @@ def ingest(
 
     Example: gateaudit ingest '/var/log/nginx/access.log*' --store .gateaudit
     """
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.audit.opening import ingest_logs
+    from gateaudit.cli.reading import progress_bar, range_of, read_options, workers_of
     from gateaudit.ingest.follow import watch
     from gateaudit.ingest.inputs import Log
     from gateaudit.ingest.reading import Progress
     from gateaudit.ingest.run import Ingested
-    from gateaudit.ingest.store.snapshot import Snapshot
-    from gateaudit.policies.loader import load_policy
-    from gateaudit.policies.logs import ingest_logs
-    from gateaudit.reports.store import ingest_document, ingest_json
+    from gateaudit.reports.results.ingest import IngestResult
+    from gateaudit.reports.store import ingest_document
+    from gateaudit.store.health import health_of
+    from gateaudit.store.snapshot import Snapshot
 
     if not source.logs or (follow and "-" in source.logs):
         raise InputError("give the log files to ingest" + (" and follow" if follow else ", or -"))
     store, policies = source.store or DEFAULT_STORE, [load_policy(policy)]
-    with source.workers() as workers:
+    with workers_of(source) as workers:
 
         def run(logs: Sequence[Log], progress: Progress | None = None) -> Ingested:
             return ingest_logs(
                 logs,
                 store,
                 policies=policies,
-                options=source.read_options(),
-                window=source.window(),
+                options=read_options(source),
+                time_range=range_of(source),
                 progress=progress,
                 workers=workers,
             )
@@ -65,12 +62,8 @@ def ingest(
                 except InputError as error:
                     note(str(error))
     with Snapshot(store, verify=False) as snapshot:
-        for each in (*total.notes, *snapshot.notes):
+        for each in (*total.notes, *health_of(snapshot).notes):
             note(each)
-        problems = snapshot.problems_of(total.sources)
-        show(
-            form,
-            lambda: ingest_document(total, snapshot),
-            lambda: ingest_json(total, snapshot, problems),
-        )
-    finish(problems)
+        result = IngestResult.of(total, snapshot)
+        show(form, lambda: ingest_document(total, snapshot), lambda: result)
+    finish(result.problems)

@@ -23,11 +23,13 @@ from gateaudit.cli import (
     simulate,
     sweep,
 )
+from gateaudit.cli.options import TraceSql
 from gateaudit.cli.output import note
 from gateaudit.cli.tuning import tune_for_one_run
-from gateaudit.ingest.errors import COULD_NOT_RUN, GateauditError
+from gateaudit.core.errors import COULD_NOT_RUN, GateauditError
 
 INTERRUPTED = 130
+_SERVERS = ("dashboard", "demo")
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -64,32 +66,34 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
+    trace_sql: TraceSql = False,
 ) -> None:
     """Audit API gateway logs: replay rate limits, find leaks and broken promises.
 
     Exit codes: 0 clean, 1 findings or over budget, 2 could not run, 3 no findings but no proof.
     """
+    owns_the_process = context.obj
+    if owns_the_process and context.invoked_subcommand not in _SERVERS:
+        tune_for_one_run()
 
 
 def main() -> None:
-    serves = {"dashboard", "demo", "--cluster"} & {each.partition("=")[0] for each in sys.argv}
-    if not serves:
-        tune_for_one_run()
     # Unwinding, as on Ctrl-C, removes the temporary store.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    code = run(sys.argv[1:])
-    # Spares the exit a last search of every object for cycles.
+    code = run(sys.argv[1:], owns_the_process=True)
+    # Otherwise Python would search every object for cycles once more as it exits.
     gc.freeze()
     sys.exit(code)
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], *, owns_the_process: bool = False) -> int:
     try:
-        app(arguments, prog_name="gateaudit")
+        app(arguments, prog_name="gateaudit", obj=owns_the_process)
     except SystemExit as end:
         if isinstance(end.code, str):
             raise
@@ -107,7 +111,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _report_unexpected(error: Exception) -> int:
-    """Never its message, which may quote a log."""
+    """Leaves out the error's own message, which may quote a log."""
     if (
         isinstance(error.__cause__ or error.__context__, KeyboardInterrupt)
         or "Interrupt" in type(error).__name__

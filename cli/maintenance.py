@@ -7,8 +7,8 @@ import typer
 
 from gateaudit.cli.options import Narrowing, StoreFolder, finish, with_shared_options
 from gateaudit.cli.output import check_writable, emit
-from gateaudit.ingest.store.schema import DEFAULT_STORE
 from gateaudit.reports.document import cell, counted
+from gateaudit.store.schema import DEFAULT_STORE
 
 
 @with_shared_options
@@ -21,10 +21,11 @@ def export(
 
     Example: gateaudit export march.duckdb --since 2026-03-01 --until 2026-04-01
     """
-    from gateaudit.ingest.store.maintenance import export as run_export
+    from gateaudit.cli.reading import range_of
+    from gateaudit.store.maintenance import export as run_export
 
     check_writable([file], [])
-    requests, damage = run_export(store, file, narrowing.window())
+    requests, damage = run_export(store, file, range_of(narrowing))
     emit(f"Exported {counted(requests, 'request')}\n")
     finish(damage)
 
@@ -40,8 +41,8 @@ def prune(
 
     Example: gateaudit prune --before 30d
     """
-    from gateaudit.ingest.store.maintenance import prune as run_prune
-    from gateaudit.policies.timeline import parse_time
+    from gateaudit.core.times import parse_time
+    from gateaudit.store.maintenance import prune as run_prune
 
     limit = parse_time(before, timezone, "--before")
     emit(f"Deleted {counted(run_prune(store, limit), 'request')} from before {cell(limit)} UTC\n")

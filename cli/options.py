@@ -3,23 +3,15 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from gateaudit.cli.output import note, progress_bar
-from gateaudit.ingest.errors import CLEAN, FINDINGS, NO_PROOF, InputError
-
-if TYPE_CHECKING:
-    from gateaudit.ingest.capture.plan import ReadOptions
-    from gateaudit.ingest.store.snapshot import Snapshot
-    from gateaudit.ingest.store.window import Window
-    from gateaudit.ingest.workers import Workers
-    from gateaudit.policies.model import Policy
+from gateaudit.cli.output import note
+from gateaudit.core.errors import CLEAN, FINDINGS, NO_PROOF
 
 
 def _complete_policy(incomplete: str) -> list[str]:
@@ -42,13 +34,19 @@ Format = Annotated[
 _WHEN = "a time such as 2026-03-10T09:00, or an age such as 24h"
 
 
-def share(text: str | None, option: str) -> float | None:
-    from gateaudit.policies.units import parse_share
+def _trace_queries(wanted: bool) -> None:
+    if wanted:
+        from gateaudit.cli.tracing import trace_queries
 
-    try:
-        return None if text is None else parse_share(text)
-    except ValueError as error:
-        raise InputError(f"{option}: {error}") from None
+        trace_queries()
+
+
+TraceSql = Annotated[
+    bool,
+    typer.Option(
+        "--trace-sql", callback=_trace_queries, help="Print each query and its time to stderr."
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -60,15 +58,11 @@ class Narrowing:
     timezone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="For times that state none. [default: UTC]")
     ] = None
-
-    def window(self) -> "Window":
-        from gateaudit.policies.timeline import parse_window
-
-        return parse_window(self.since, self.until, self.timezone)
+    trace_sql: TraceSql = False
 
 
 @dataclass(frozen=True)
-class Logs(Narrowing):
+class LogOptions(Narrowing):
     logs: Annotated[
         list[str] | None,
         typer.Argument(metavar="[LOG]...", help="Files, folders, globs, or - for standard input."),
@@ -100,47 +94,6 @@ class Logs(Narrowing):
     @property
     def files(self) -> list[str]:
         return self.logs or []
-
-    def read_options(self) -> "ReadOptions":
-        from gateaudit.ingest.capture.plan import ReadOptions
-
-        return ReadOptions(
-            self.log_format, self.timezone, self.trusted_proxies, self.basic_user_is_name
-        )
-
-    @contextmanager
-    def workers(self) -> Iterator["Workers | None"]:
-        from gateaudit.ingest.workers import cluster
-
-        with ExitStack() as stack:
-            yield stack.enter_context(cluster(self.cluster)) if self.cluster else None
-
-    @contextmanager
-    def open(
-        self, policies: Sequence["Policy"], *, limits_only: bool = False
-    ) -> Iterator[tuple["Snapshot", "Workers | None"]]:
-        from gateaudit.policies.logs import open_logs
-
-        if self.cluster not in (None, "local") and self.logs and not self.store:
-            raise InputError("--cluster needs a --store that every worker can reach")
-        window = self.window()
-        with self.workers() as workers, ExitStack() as stack:
-            with progress_bar(self.files) as progress:
-                opening = open_logs(
-                    self.files,
-                    self.store,
-                    policies=policies,
-                    options=self.read_options(),
-                    window=window,
-                    limits_only=limits_only,
-                    progress=progress,
-                    notify=note,
-                    workers=workers,
-                )
-                snapshot = stack.enter_context(opening)
-            for each in snapshot.notes:
-                note(each)
-            yield snapshot, workers
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:

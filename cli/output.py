@@ -2,17 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
-from gateaudit.ingest.errors import InputError
+from gateaudit.core.errors import InputError
 from gateaudit.reports.document import Document, to_markdown, to_text
 from gateaudit.reports.escaping import printable
-
-if TYPE_CHECKING:
-    from gateaudit.ingest.reading import Progress
 
 
 def note(text: str) -> None:
@@ -31,11 +27,13 @@ def emit(text: str | Iterable[str]) -> None:
             raise InputError(f"cannot write the output: {failure.strerror}") from None
 
 
-def show(form: str, document: Callable[[], Document], content: Callable[[], Any]) -> None:
-    if form == "json":
-        from gateaudit.reports.data import to_json
+class _HasJson(Protocol):
+    def to_json(self) -> str: ...
 
-        emit(to_json(content()))
+
+def show(form: str, document: Callable[[], Document], result: Callable[[], _HasJson]) -> None:
+    if form == "json":
+        emit(result().to_json())
     elif form == "markdown":
         emit(to_markdown(document()))
     else:
@@ -62,29 +60,3 @@ def write(path: Path, text: str | Iterable[str]) -> None:
             file.writelines([text] if isinstance(text, str) else text)
     except OSError as failure:
         raise InputError(f"cannot write {path}: {failure.strerror}") from None
-
-
-@contextmanager
-def progress_bar(logs: Iterable[str]) -> Iterator["Progress | None"]:
-    if not sys.stderr.isatty() or not logs:
-        yield None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    from gateaudit.ingest.inputs import find_logs
-
-    sizes = [log.stamp() for log in find_logs(logs)]
-    total = sum(each[1] for each in sizes if each) if all(sizes) else None
-    name = progress.TextColumn("{task.description}", markup=False)
-    columns = (
-        name,
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("Reading", total=total)
-        yield lambda file, size: bar.update(task, advance=size, description=printable(file[-40:]))

@@ -26,8 +26,8 @@ def check(
 
     Example: gateaudit policy check policy.yaml
     """
-    from gateaudit.policies.examples import dry_run
-    from gateaudit.policies.loader import load_policy
+    from gateaudit.audit.examples import dry_run
+    from gateaudit.audit.loading import load_policy
 
     for name in names or [policy]:
         result = dry_run(load_policy(name))
@@ -47,7 +47,8 @@ def show(
 
     Example: gateaudit policy show bcs
     """
-    from gateaudit.policies.loader import load_policy, policy_yaml
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.policies.loader import policy_yaml
 
     emit(policy_yaml(load_policy(name or policy), all_rules=True))
 
@@ -58,6 +59,7 @@ def schema() -> None:
 
     Example: gateaudit policy schema > policy.schema.json
     """
+    from gateaudit.audit.loading import VOCABULARY
     from gateaudit.policies.schema import policy_schema
 
-    emit(json.dumps(policy_schema(), indent=2) + "\n")
+    emit(json.dumps(policy_schema(VOCABULARY), indent=2) + "\n")

@@ -6,7 +6,7 @@ import typer
 
 from gateaudit.cli.options import Narrowing, StoreFolder, finish, with_shared_options
 from gateaudit.cli.output import emit, note
-from gateaudit.ingest.store.schema import DEFAULT_STORE
+from gateaudit.store.schema import DEFAULT_STORE
 
 SHOWN_ROWS = 1000
 
@@ -26,10 +26,13 @@ def query(
 
     Example: gateaudit query "SELECT caller, count(*) FROM requests GROUP BY ALL ORDER BY 2 DESC"
     """
-    from gateaudit.ingest.store.snapshot import Snapshot
+    from gateaudit.cli.reading import range_of
     from gateaudit.reports.data import csv_text, json_rows, text_table
+    from gateaudit.store.health import health_of
+    from gateaudit.store.query import user_query
+    from gateaudit.store.snapshot import Snapshot
 
-    with Snapshot(store, narrowing.window()) as snapshot, snapshot.query(sql) as reader:
+    with Snapshot(store, range_of(narrowing)) as snapshot, user_query(snapshot, sql) as reader:
         if form == "text":
             text, more = text_table(reader, SHOWN_ROWS)
             emit(text)
@@ -39,4 +42,4 @@ def query(
                 )
         else:
             emit(json_rows(reader) if form == "json" else csv_text(reader))
-        finish(snapshot.damage)
+        finish(health_of(snapshot).damage)

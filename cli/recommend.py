@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gateaudit.cli.options import Format, Logs, PolicyName, finish, share, with_shared_options
+from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import check_writable, note, show, write
 from gateaudit.cli.simulate import Edits
 
@@ -16,7 +16,7 @@ PolicyFile = Annotated[
 
 @with_shared_options
 def recommend(
-    source: Logs,
+    source: LogOptions,
     policy: PolicyName = "default",
     max_limited: Annotated[
         str | None,
@@ -37,27 +37,30 @@ def recommend(
 
     Example: gateaudit recommend access.log --max-limited 0.5% --output recommended.yaml
     """
-    from gateaudit.policies.loader import edit_policy, load_policy, policy_yaml
-    from gateaudit.policies.whatif.recommend import Target
-    from gateaudit.policies.whatif.recommend import recommend as run_recommend
-    from gateaudit.policies.whatif.simulate import replay_problems
-    from gateaudit.reports.advice import recommendation_document, recommendation_json
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.reading import opened
+    from gateaudit.core.units import share_option
+    from gateaudit.policies.loader import policy_yaml
+    from gateaudit.replay.whatif.edits import edit_policy
+    from gateaudit.replay.whatif.recommend import Target
+    from gateaudit.replay.whatif.recommend import recommend as run_recommend
+    from gateaudit.reports.advice import recommendation_document
+    from gateaudit.reports.results.advice import RecommendationResult
+    from gateaudit.store.health import health_of
 
     check_writable([output], [*source.files, policy])
     loaded = edit_policy(load_policy(policy), edits or ())
     target = Target(
-        share(max_limited, "--max-limited"), share(max_limited_callers, "--max-limited-callers")
+        share_option(max_limited, "--max-limited"),
+        share_option(max_limited_callers, "--max-limited-callers"),
     )
-    with source.open([loaded], limits_only=True) as (snapshot, _):
+    with opened(source, [loaded], limits_only=True) as (snapshot, _):
         if not snapshot.requests:
-            finish(snapshot.problems)
+            finish(health_of(snapshot).problems)
         result = run_recommend(snapshot, loaded, target, limit=limit, per=per)
-        show(
-            form,
-            lambda: recommendation_document(snapshot, result),
-            lambda: recommendation_json(snapshot, result),
-        )
+        outcome = RecommendationResult.of(snapshot, result)
+        show(form, lambda: recommendation_document(snapshot, result), lambda: outcome)
         if output:
             write(output, policy_yaml(result.policy))
             note(f"wrote {output}")
-        finish(replay_problems(snapshot, result.policy))
+        finish(outcome.problems)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gateaudit.cli.options import Format, Logs, PolicyName, finish, share, with_shared_options
+from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import check_writable, note, show, write
 
 Edits = Annotated[
@@ -16,7 +16,7 @@ Edits = Annotated[
 
 @with_shared_options
 def simulate(
-    source: Logs,
+    source: LogOptions,
     policy: PolicyName = "default",
     edits: Edits = None,
     against: Annotated[
@@ -49,19 +49,23 @@ def simulate(
 
     Example: gateaudit simulate access.log --policy policy.yaml --set per-key.rate=30/minute
     """
-    from gateaudit.policies.loader import edit_policy, load_policy
-    from gateaudit.policies.whatif.plan import Budget
-    from gateaudit.policies.whatif.study import study
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.reading import opened
+    from gateaudit.core.units import share_option
+    from gateaudit.replay.whatif.edits import edit_policy
+    from gateaudit.replay.whatif.plan import Budget
+    from gateaudit.replay.whatif.study import study
     from gateaudit.reports.data import csv_text
-    from gateaudit.reports.simulation import simulation_document, simulation_json
+    from gateaudit.reports.results.simulation import SimulationResult
+    from gateaudit.reports.simulation import simulation_document
 
     check_writable([decisions], [*source.files, policy])
     stated = load_policy(policy)
     candidate = edit_policy(stated, edits or ())
     before = load_policy(against) if against else stated if edits else None
-    budget = Budget(share(max_limited, "--max-limited"), max_newly_limited_callers)
+    budget = Budget(share_option(max_limited, "--max-limited"), max_newly_limited_callers)
     reacting = forecast or behaviour is not None
-    with source.open([candidate, before or stated], limits_only=not reacting) as (snapshot, _):
+    with opened(source, [candidate, before or stated], limits_only=not reacting) as (snapshot, _):
         result = study(
             snapshot,
             candidate,
@@ -73,8 +77,8 @@ def simulate(
             request=explain,
         )
         if decisions:
-            write(decisions, csv_text(snapshot.reader(result.simulation.decisions_sql())))
-        show(form, lambda: simulation_document(result), lambda: simulation_json(result))
+            write(decisions, csv_text(result.simulation.decisions()))
+        show(form, lambda: simulation_document(result), lambda: SimulationResult.of(result))
         for each in result.breaches:
             note(f"over budget: {each}")
         finish(result.simulation.problems, failed=bool(result.breaches))

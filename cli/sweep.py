@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from gateaudit.cli.options import Format, Logs, PolicyName, finish, with_shared_options
+from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import show
 from gateaudit.cli.simulate import Edits
 
 
 @with_shared_options
 def sweep(
-    source: Logs,
+    source: LogOptions,
     vary: Annotated[
         list[str],
         typer.Option(
@@ -26,17 +26,16 @@ def sweep(
 
     Example: gateaudit sweep access.log --policy policy.yaml --vary per-key.rate=10..200:10
     """
-    from gateaudit.policies.loader import edit_policy, load_policy
-    from gateaudit.policies.whatif.simulate import replay_problems
-    from gateaudit.policies.whatif.sweep import sweep as run_sweep
-    from gateaudit.reports.advice import sweep_document, sweep_json
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.reading import opened
+    from gateaudit.replay.whatif.edits import edit_policy
+    from gateaudit.replay.whatif.sweep import sweep as run_sweep
+    from gateaudit.reports.advice import sweep_document
+    from gateaudit.reports.results.advice import SweepResult
 
     loaded = edit_policy(load_policy(policy), edits or ())
-    with source.open([loaded], limits_only=True) as (snapshot, workers):
+    with opened(source, [loaded], limits_only=True) as (snapshot, workers):
         candidates = run_sweep(snapshot, loaded, vary, workers)
-        show(
-            form,
-            lambda: sweep_document(snapshot, candidates),
-            lambda: sweep_json(snapshot, candidates),
-        )
-        finish(replay_problems(snapshot, loaded))
+        result = SweepResult.of(snapshot, loaded, candidates)
+        show(form, lambda: sweep_document(snapshot, candidates), lambda: result)
+        finish(result.problems)

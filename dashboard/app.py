@@ -10,14 +10,14 @@ import streamlit as st
 from starlette.middleware import Middleware
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from gateaudit.core.errors import InputError
 from gateaudit.dashboard import guard, shell
-from gateaudit.dashboard.settings import Settings
-from gateaudit.ingest.errors import InputError
+from gateaudit.dashboard.startup import Startup
 
 if get_script_run_ctx(suppress_warning=True):
     shell.render()
 else:
-    hosts = Settings.current().allow_host
+    hosts = Startup.current().allow_host
     try:
         guard.require_login_beyond_loopback(st.get_option("server.address"), hosts)
     except InputError as error:

@@ -4,15 +4,18 @@ from typing import Any, cast
 
 import streamlit as st
 
+from gateaudit.audit.loading import parse_policy
+from gateaudit.core.errors import PolicyError
+from gateaudit.core.units import MAX_COUNT
 from gateaudit.dashboard.context import Context
-from gateaudit.ingest.errors import PolicyError
-from gateaudit.policies.limits import BUCKETS, OWN_KEYS, Limit, Override
-from gateaudit.policies.loader import edit_policy, parse_policy, policy_yaml
+from gateaudit.policies.limits import Limit, Override
+from gateaudit.policies.loader import policy_yaml
 from gateaudit.policies.model import Policy
-from gateaudit.policies.units import MAX_COUNT
-from gateaudit.policies.whatif.recommend import with_a_limit
-from gateaudit.policies.whatif.simulate import busiest_limit
-from gateaudit.policies.whatif.study import Study, study
+from gateaudit.replay.algorithms.registry import ALGORITHMS
+from gateaudit.replay.whatif.edits import edit_policy
+from gateaudit.replay.whatif.recommend import with_a_limit
+from gateaudit.replay.whatif.simulate import busiest_limit
+from gateaudit.replay.whatif.study import Study, study
 
 
 def edit(chosen: Context) -> tuple[Policy, Limit]:
@@ -46,25 +49,27 @@ def _with_controls(policy: Policy, limit: Limit) -> Policy:
             [f"{limit.name}.max={st.number_input('At once', 0, MAX_COUNT, limit.max, key=own)}"],
         )
     period = str(limit.rate).partition("/")[2]
-    algorithms = [name for name, keys in OWN_KEYS.items() if "rate" in keys]
+    algorithms = [name for name, each in ALGORITHMS.items() if "rate" in each.keys]
     changes: dict[str, Any] = {
         "rate": st.number_input(
             f"Requests per {period}", 1, MAX_COUNT, limit.quota or 1, key=f"{own}-rate"
         ),
         "algorithm": (
             algorithm := st.selectbox(
-                "Algorithm", algorithms, algorithms.index(limit.algorithm), key=f"{own}-algorithm"
+                "Algorithm",
+                algorithms,
+                algorithms.index(limit.algorithm.name),
+                key=f"{own}-algorithm",
             )
         ),
     }
-    if algorithm in BUCKETS:
-        least = 0 if algorithm == "nginx" else 1
-        usual = limit.burst or (
-            least if algorithm == limit.algorithm and algorithm != "token_bucket" else limit.quota
-        )
+    picked = ALGORITHMS[algorithm]
+    if "burst" in picked.keys:
+        least, is_same = picked.least_burst, picked == limit.algorithm
+        usual = limit.burst or (picked.default_burst(limit) if is_same else limit.quota)
         burst = st.number_input("Burst", least, MAX_COUNT, usual, key=f"{own}-{algorithm}-burst")
-        changes |= {"burst": burst} if burst != usual or algorithm != limit.algorithm else {}
-    if algorithm == "fixed_window":
+        changes |= {"burst": burst} if burst != usual or not is_same else {}
+    if "anchor" in picked.keys:
         anchors = ["clock", "first_request"]
         changes["anchor"] = st.selectbox(
             "Windows start at", anchors, anchors.index(limit.anchor), key=f"{own}-anchor"

@@ -7,16 +7,16 @@ from typing import Any, cast
 
 import streamlit as st
 
+from gateaudit.audit.loading import load_policy
+from gateaudit.audit.run import Audit
+from gateaudit.core.times import TimeRange, from_us, parse_range
+from gateaudit.core.units import parse_duration
 from gateaudit.dashboard import stores
-from gateaudit.dashboard.settings import Settings
-from gateaudit.ingest.store.snapshot import Snapshot
-from gateaudit.ingest.store.window import Window, from_us
-from gateaudit.policies.audit import Audit
-from gateaudit.policies.loader import load_policy, preset_names
+from gateaudit.dashboard.startup import Startup
+from gateaudit.policies.loader import preset_names
 from gateaudit.policies.model import Policy
-from gateaudit.policies.timeline import parse_window
-from gateaudit.policies.units import parse_duration
 from gateaudit.policies.view import View
+from gateaudit.store.snapshot import Snapshot
 
 RANGES = {
     "all": "All the data",
@@ -55,30 +55,30 @@ class Context:
     @property
     def span(self) -> tuple[datetime, datetime]:
         _, first, last = self.snapshot.extent
-        return from_us(first or 0), from_us(max(last or 0, (first or 0) + 1_000_000))
+        return from_us(first), from_us(max(last or 0, first + 1_000_000))
 
 
 def current() -> Context:
     return cast(Context, st.session_state["context"])
 
 
-def choose(settings: Settings) -> Context | None:
+def choose(startup: Startup) -> Context | None:
     """Draws the sidebar. None when there is no data to choose from."""
-    own = Path(settings.store)
-    has_own = not settings.demo and stores.exists(own) and bool(stores.snapshot_of(own).sources)
+    own = Path(startup.store)
+    has_own = not startup.demo and stores.exists(own) and bool(stores.snapshot_of(own).sources)
     with st.sidebar:
         sample = None
         if not has_own:
-            choices = [*([] if settings.demo else [OWN_LOGS]), *stores.SAMPLES]
+            choices = [*([] if startup.demo else [OWN_LOGS]), *stores.SAMPLES]
             sample = st.selectbox("Sample (synthetic traffic)", choices, key="sample", **_IN_URL)
             if sample == OWN_LOGS:
                 return None
         folder = stores.sample_store(sample) if sample else own
         # Only these can be chosen, so a URL cannot name a file on the server.
-        names = [] if sample else list(dict.fromkeys([settings.policy, *preset_names()]))
+        names = [] if sample else list(dict.fromkeys([startup.policy, *preset_names()]))
         policy = load_policy(sample or st.selectbox("Policy", names, key="policy", **_IN_URL))
         whole = stores.snapshot_of(folder)
-        snapshot = stores.snapshot_of(folder, _window(whole, settings))
+        snapshot = stores.snapshot_of(folder, _time_range(whole, startup))
         caller = st.text_input(
             "Caller", key="caller", placeholder="everyone", type="search", **_IN_URL
         )
@@ -87,11 +87,11 @@ def choose(settings: Settings) -> Context | None:
     return Context(folder, policy, snapshot, caller.strip(), sample)
 
 
-def _window(whole: Snapshot, settings: Settings) -> Window:
+def _time_range(whole: Snapshot, startup: Startup) -> TimeRange:
     recent = st.selectbox(
         "Time range",
         RANGES,
-        list(RANGES).index(whole.derived("opening range", lambda: _opening_range(whole))),
+        list(RANGES).index(whole.memo.get("opening range", lambda: _opening_range(whole))),
         format_func=RANGES.__getitem__,
         key="range",
         help="Back from the last request.",
@@ -101,7 +101,7 @@ def _window(whole: Snapshot, settings: Settings) -> Window:
     since, until = (
         st.text_input(
             label,
-            getattr(settings, key),
+            getattr(startup, key),
             key=key,
             placeholder="YYYY-MM-DD hh:mm",
             type="search",
@@ -109,11 +109,11 @@ def _window(whole: Snapshot, settings: Settings) -> Window:
         )
         for key, label in (("since", "From (UTC)"), ("until", "Until (UTC)"))
     )
-    return parse_window(since, until) if since or until or recent == "all" else _last(whole, recent)
+    return parse_range(since, until) if since or until or recent == "all" else _last(whole, recent)
 
 
-def _last(whole: Snapshot, span: str) -> Window:
-    return Window(from_us((whole.extent[2] or 0) + 1 - parse_duration(span)))
+def _last(whole: Snapshot, span: str) -> TimeRange:
+    return TimeRange(from_us((whole.extent.last_us) + 1 - parse_duration(span)))
 
 
 def _opening_range(whole: Snapshot) -> str:

@@ -15,8 +15,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamlit import net_util
 
-from gateaudit.dashboard.settings import PASSWORD_VARIABLE
-from gateaudit.ingest.errors import InputError
+from gateaudit.core.errors import InputError
+from gateaudit.dashboard.startup import PASSWORD_VARIABLE
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -84,7 +84,7 @@ class Guard:
     def _refusal(self, request: HTTPConnection) -> PlainTextResponse | None:
         authority = request.headers.get("host", "").lower()
         host = authority if authority.endswith("]") else authority.rsplit(":", 1)[0]
-        # Rebinding needs a name, so with a login a bare address is safe.
+        # A DNS rebinding attack needs a host name, so with a login a bare address is safe.
         known = is_loopback(host) or bool(
             self._password and (host in self._hosts or _address(host))
         )

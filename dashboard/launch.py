@@ -9,16 +9,16 @@ from pathlib import Path
 
 from streamlit.web import cli
 
+from gateaudit.core.errors import InputError
 from gateaudit.dashboard.guard import require_login_beyond_loopback
-from gateaudit.dashboard.settings import Settings
-from gateaudit.ingest.errors import InputError
+from gateaudit.dashboard.startup import Startup
 
 _FOLDER = Path(__file__).parent
 _BROWSER_DELAY_S = 2
 
 
-def serve(settings: Settings, port: int, address: str = "127.0.0.1", *, browser: bool) -> None:
-    require_login_beyond_loopback(address, settings.allow_host)
+def serve(startup: Startup, port: int, address: str = "127.0.0.1", *, browser: bool) -> None:
+    require_login_beyond_loopback(address, startup.allow_host)
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         socket.create_server((address, port), family=family).close()
@@ -37,5 +37,5 @@ def serve(settings: Settings, port: int, address: str = "127.0.0.1", *, browser:
     if browser and sys.stdout.isatty():
         threading.Timer(_BROWSER_DELAY_S, webbrowser.open, [f"http://127.0.0.1:{port}"]).start()
     cli.main(
-        ["run", str(_FOLDER / "app.py"), *flags, "--", *settings.arguments()], standalone_mode=False
+        ["run", str(_FOLDER / "app.py"), *flags, "--", *startup.arguments()], standalone_mode=False
     )

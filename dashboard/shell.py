@@ -6,9 +6,9 @@ from pathlib import Path
 import duckdb
 import streamlit as st
 
+from gateaudit.core.errors import GateauditError
 from gateaudit.dashboard import context, stores, widgets
-from gateaudit.dashboard.settings import Settings
-from gateaudit.ingest.errors import GateauditError
+from gateaudit.dashboard.startup import Startup
 
 REFRESH_S = 3
 _PAGES = {
@@ -52,16 +52,16 @@ def render() -> None:
 
 
 def _show(page: st.Page, pages: dict[str, st.Page]) -> None:
-    settings = Settings.current()
-    chosen = st.session_state["context"] = context.choose(settings)
+    startup = Startup.current()
+    chosen = st.session_state["context"] = context.choose(startup)
     if (wanted := st.session_state.pop("next_page", None)) and pages[wanted].title != page.title:
         st.switch_page(pages[wanted])
-    if not settings.demo:
-        _watch(Path(settings.store), _identity(Path(settings.store)))
+    if not startup.demo:
+        _watch(Path(startup.store), _identity(Path(startup.store)))
     if chosen is None:
         from gateaudit.dashboard import welcome
 
-        welcome.render(settings)
+        welcome.render(startup)
     elif chosen.snapshot.requests or page.title == _PAGES["data"]:
         page.run()
     else:

@@ -10,21 +10,21 @@ from typing import IO
 
 import streamlit as st
 
-from gateaudit.ingest.errors import InputError
+from gateaudit.audit.opening import ingest_logs
+from gateaudit.audit.run import Audit, audit
+from gateaudit.core.errors import InputError
+from gateaudit.core.times import TimeRange
 from gateaudit.ingest.inputs import LogFile
-from gateaudit.ingest.store.manifest import MANIFEST
-from gateaudit.ingest.store.snapshot import Snapshot
-from gateaudit.ingest.store.window import Window
-from gateaudit.policies.audit import Audit, audit
-from gateaudit.policies.logs import ingest_logs
 from gateaudit.policies.model import Policy
+from gateaudit.store.manifest import MANIFEST
+from gateaudit.store.snapshot import Snapshot
 
 SAMPLES = {
     "bcs": "A noisy MCP agent, and a release that starts leaking a field",
     "finance-os": "A nightly sync that hits its limit, and a client that hammers after 429",
     "ngensia": "An hour of operation warnings, and a client that repeats its commands",
 }
-# Everything is worked out again for new data, so a large store is shown a little behind.
+# New data means working everything out again, so a large store is reopened less often.
 _REQUESTS_A_SECOND_OF_PATIENCE = 100_000
 
 
@@ -58,15 +58,17 @@ def _latest(folder: str) -> _Latest:
 
 
 @st.cache_resource(max_entries=4, show_spinner=False)
-def _narrowed(_whole: Snapshot, identity: str, span: tuple[int, int], _window: Window) -> Snapshot:
-    return Snapshot(_whole.folder, _window, _whole.manifest)
+def _narrowed(
+    _whole: Snapshot, identity: str, span: tuple[int, int], _time_range: TimeRange
+) -> Snapshot:
+    return Snapshot(_whole.folder, _time_range, _whole.manifest)
 
 
-def snapshot_of(folder: Path, window: Window | None = None) -> Snapshot:
+def snapshot_of(folder: Path, time_range: TimeRange | None = None) -> Snapshot:
     whole = _latest(str(folder.absolute())).snapshot
     return (
-        _narrowed(whole, whole.identity, window.span, window)
-        if window and window != Window()
+        _narrowed(whole, whole.identity, time_range.span, time_range)
+        if time_range and time_range != TimeRange()
         else whole
     )
 
@@ -79,7 +81,7 @@ def forget() -> None:
 def audit_of(snapshot: Snapshot, policy: Policy) -> Audit:
     with st.spinner("Checking the rules…"):
         key = ("audit", policy.name, policy.model_dump_json(), time.strftime("%F", time.gmtime()))
-        return snapshot.derived(key, lambda: audit(snapshot, policy))
+        return snapshot.memo.get(key, lambda: audit(snapshot, policy))
 
 
 @st.cache_resource(show_spinner="Loading the sample…")

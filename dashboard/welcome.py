@@ -4,15 +4,15 @@ from pathlib import Path
 
 import streamlit as st
 
+from gateaudit.audit.loading import load_policy
 from gateaudit.dashboard import stores, widgets
-from gateaudit.dashboard.settings import Settings
-from gateaudit.policies.loader import load_policy
-from gateaudit.policies.review.traffic import timeline
+from gateaudit.dashboard.startup import Startup
 from gateaudit.policies.view import View
 from gateaudit.reports import figures
+from gateaudit.reports.questions.traffic import timeline
 
 
-def render(settings: Settings) -> None:
+def render(startup: Startup) -> None:
     st.title("Welcome to gateaudit", anchor=False)
     st.write("Who uses how much, what would another limit do, and does the API keep its promises?")
     st.header("Load a sample", anchor=False)
@@ -39,7 +39,7 @@ def render(settings: Settings) -> None:
     )
     if uploads and st.button("Add to the store", type="primary"):
         with st.spinner("Reading…"):
-            stores.ingest_uploads(uploads, Path(settings.store), load_policy(settings.policy))
+            stores.ingest_uploads(uploads, Path(startup.store), load_policy(startup.policy))
         st.rerun()
     st.caption("For large logs or a custom format, run this. The page notices by itself.")
     st.code("gateaudit ingest /var/log/nginx/access.log* --store DIR", language="bash")

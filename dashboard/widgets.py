@@ -11,8 +11,8 @@ import plotly.graph_objects as go
 import pyarrow as pa
 import streamlit as st
 
-from gateaudit.ingest.store.snapshot import Row
-from gateaudit.policies.audit import Finding
+from gateaudit.audit.findings import Finding
+from gateaudit.core.sql import Row
 from gateaudit.reports.audit import headline
 from gateaudit.reports.data import csv_text
 from gateaudit.reports.document import Document, Table, cell, to_text

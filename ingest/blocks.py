@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.ingest.capture.requests import FILE_FACTS, Capturer
-from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records, flags
-from gateaudit.ingest.parse.headers import LOGGED_IF_SEEN
+from gateaudit.core.arrays import flags
+from gateaudit.ingest.capture.capturer import FILE_FACTS, Capturer
+from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records
 from gateaudit.ingest.parse.reader import Layout
-from gateaudit.ingest.store.manifest import Segment, Traits
-from gateaudit.ingest.store.segments import SegmentWriter
+from gateaudit.store.manifest import Segment, Traits
+from gateaudit.store.schema import LOGGED_IF_SEEN
+from gateaudit.store.segments import SegmentWriter
 
 # Small at first, so that a modest log uses every core; then large, so that planning is repaid.
 FIRST_BLOCK_BYTES = 4 << 20

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gateaudit.core.sql import Database
 from gateaudit.ingest.formats.definition import Definition, FieldName, spelling
 from gateaudit.ingest.framing import documents, wrappers
 from gateaudit.ingest.framing.lines import read_lines
@@ -21,7 +22,6 @@ from gateaudit.ingest.parse.reader import Layout, Reader
 from gateaudit.ingest.parse.table_rows import TableReader
 from gateaudit.ingest.parse.templates import Template, TemplateReader, templates_of
 from gateaudit.ingest.parse.variables import names_in
-from gateaudit.ingest.sql import Connection
 
 _SAMPLE_OBJECTS = 25
 _TITLE_LINES = 20
@@ -54,8 +54,8 @@ class Detected:
 
 
 class Detector:
-    def __init__(self, formats: Sequence[Definition], connection: Connection) -> None:
-        self._formats, self.connection = formats, connection
+    def __init__(self, formats: Sequence[Definition], database: Database) -> None:
+        self._formats, self.database = formats, database
         self._templates = [(each, one) for each in formats for one in templates_of(each)]
         self._last_template: tuple[Definition, Template] | None = None
 
@@ -81,7 +81,7 @@ class Detector:
             return 2 * sum(bool(re.match(pattern, each[: 1 << 15])) for each in first) > len(first)
 
         if mostly(wrappers.DOCKER) or mostly(r'\{"log": ?"'):
-            yield "Docker", partial(wrappers.read_docker, connection=self.connection)
+            yield "Docker", partial(wrappers.read_docker, database=self.database)
         if mostly(wrappers.CRI):
             yield "Kubernetes CRI", partial(wrappers.read_cri, resaved=not head[:1].isdigit())
         for name, prefix in wrappers.PREFIXES.items():
@@ -99,14 +99,14 @@ class Detector:
         found = (documents.find_envelope(text, key) for key in keys)
         for envelope in (documents.Envelope(), *filter(None, found)):
             if by_line:
-                read = partial(documents.read_document_lines, connection=self.connection)
+                read = partial(documents.read_document_lines, database=self.database)
                 yield "", partial(read, envelope=envelope)
             else:
                 yield "", partial(documents.read_documents, envelope=envelope)
         yield "", read_lines
 
     def _events(self, framing: Framing, chunks: Iterable[bytes]) -> Iterator[Records]:
-        return wrappers.unwrap_events(framing(chunks), self.connection)
+        return wrappers.unwrap_events(framing(chunks), self.database)
 
     def _are_events(self, texts: pa.Array) -> bool:
         first = parse_json(texts[0].as_py()) if len(texts) else None
@@ -150,7 +150,7 @@ class Detector:
             regex = template.regex(extra_fields=extra_fields)
             return int(pc.match_substring_regex(texts, regex).true_count)
 
-        # Files come in runs of one format, and nothing beats matching every line exactly.
+        # The last file's template is tried first. If it fits every line, no other can fit better.
         if not self._last_template or count(self._last_template[1], False) < max(len(texts), 1):
             fitting = [(*each, n) for each in self._templates if (n := count(each[1], True))]
             if not fitting:
@@ -239,7 +239,7 @@ def fields_found(definition: Definition, keys: set[str]) -> set[FieldName]:
 
 
 def _is_request(definition: Definition, keys: set[str], *, strict: bool) -> bool:
-    """A time alone is enough, unless it stands among keys that mean nothing here."""
+    """It needs a time, and either another known field or no other keys at all."""
     if definition.prepare and definition.recognise:
         return strict or any(keys.issuperset(map(spelling, each)) for each in definition.recognise)
     found = fields_found(definition, keys)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gateaudit.ingest.errors import InputError
+from gateaudit.core.errors import InputError
 from gateaudit.ingest.inputs import LogFile, find_logs
 
 INTERVAL_S = 1.0

@@ -12,7 +12,7 @@ from typing import IO, Any
 import pyarrow as pa
 import webencodings
 
-from gateaudit.ingest.errors import InputError
+from gateaudit.core.errors import InputError
 
 STDIN = "-"
 READ_BYTES = 1 << 20

@@ -6,22 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from gateaudit.ingest import fingerprint, unknown
+from gateaudit.core.errors import InputError
+from gateaudit.core.sql import Database
+from gateaudit.core.times import Span
+from gateaudit.ingest import unknown
 from gateaudit.ingest.blocks import BlockWriter, Written
-from gateaudit.ingest.capture.plan import ReadOptions
-from gateaudit.ingest.capture.requests import Capturer
+from gateaudit.ingest.capture.capturer import Capturer
 from gateaudit.ingest.detect import Detected, Detector, sample
-from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.framing.lines import read_lines
 from gateaudit.ingest.framing.records import MARK_REASONS, MAX_RECORD_BYTES, Mark, Records
 from gateaudit.ingest.framing.tables import PARQUET_MAGIC, read_parquet
 from gateaudit.ingest.inputs import STDIN, ByteStream, LogFile
-from gateaudit.ingest.sql import connect
-from gateaudit.ingest.store.manifest import Source, Span
-from gateaudit.ingest.store.segments import SegmentWriter
+from gateaudit.ingest.overlap.chunks import Overlap, chunked, continues, head_of, is_open, peek
+from gateaudit.store.manifest import Source
+from gateaudit.store.plan import ReadOptions
+from gateaudit.store.segments import SegmentWriter
 
-# Past this many chunks, a plain file's first and last known chunk vouch for those between them.
+# In a plain file with more stored chunks than this, only the first and the last are compared.
 _SEEK_PAST_CHUNKS = 64
 _HEAD_BYTES = 1 << 16
 
@@ -79,10 +81,10 @@ def settings_digest(options: ReadOptions, formats: Sequence[Definition]) -> str:
 
 
 def read_logs(job: Job, progress: Progress | None = None) -> Outcome:
-    with connect(threads=1, timezone=job.options.timezone or "UTC") as connection:
-        capturer = Capturer(connection, job.options, job.hash_key)
+    with Database(threads=1, timezone=job.options.timezone or "UTC") as database:
+        capturer = Capturer(database, job.options, job.hash_key)
         with closing(BlockWriter(capturer, job.writer, job.threads)) as blocks:
-            reader = _LogReader(job, Detector(job.formats, connection), blocks, progress)
+            reader = _LogReader(job, Detector(job.formats, database), blocks, progress)
             for number, log in job.logs:
                 reader.read(number, log)
             reader.outcome.written = blocks.finish()
@@ -118,11 +120,11 @@ class _LogReader:
                 return
             source.format, source.notes = detected.label, list(detected.layout.notes)
             source.logs_query = detected.layout.definition.logs_query
-            chunks = fingerprint.chunked(detected.framing(itertools.chain([head], raw)))
-            first, chunks = fingerprint.peek(chunks)
+            chunks = chunked(detected.framing(itertools.chain([head], raw)))
+            first, chunks = peek(chunks)
             if first is None:
                 return
-            source.head = fingerprint.head_of(first, self._job.hash_key)
+            source.head = head_of(first, self._job.hash_key)
             if source.head in self._heads and source.stamp:
                 self.outcome.postponed.append(log)
                 return
@@ -138,13 +140,13 @@ class _LogReader:
             return self._detector.detect(head[:_HEAD_BYTES]) or self._detector.detect(head)
         if log.name == STDIN:
             raise InputError("Parquet cannot be read from standard input: give the file's name")
-        connection = self._detector.connection
+        database = self._detector.database
         layout = self._detector.layout_of(
-            sample(itertools.islice(read_parquet(log.path, connection), 1))
+            sample(itertools.islice(read_parquet(log.path, database), 1))
         )
         if layout is None:
             return None
-        return Detected(layout, lambda _: read_parquet(log.path, connection), "Parquet")
+        return Detected(layout, lambda _: read_parquet(log.path, database), "Parquet")
 
     def _not_a_log(self, log: LogFile, source: Source, head: bytes, stream: ByteStream) -> None:
         formats = self._job.formats
@@ -177,8 +179,8 @@ class _LogReader:
     ) -> None:
         known = self._job.known.get(read.source.head, [])
         usable = [each for each in known if each.serves(self._settings, self._job.span)]
-        stale = fingerprint.Overlap([each for each in known if each not in usable], [])
-        overlap = fingerprint.Overlap(usable, [])
+        stale = Overlap([each for each in known if each not in usable], [])
+        overlap = Overlap(usable, [])
         if detected.framing is read_lines and not stream.compressed and not stale.candidates:
             stream, chunks = _jump(overlap, stream, first) or (stream, chunks)
         record = sum(count for count, _, _ in overlap.digests)
@@ -196,7 +198,7 @@ class _LogReader:
                 self._blocks.add(detected.layout, read.source.number, record + start, chunk[start:])
                 _note_lost_text(read.source, chunk[start:])
             record += len(chunk)
-            read.source.open = fingerprint.is_open(chunk)
+            read.source.open = is_open(chunk)
             self._progress(read.log.label, stream.position - reported)
             reported = stream.position
         read.source.chunks = overlap.digests
@@ -224,7 +226,7 @@ def _first_bytes(raw: Iterator[bytes]) -> bytes:
 
 
 def _jump(
-    overlap: fingerprint.Overlap, stream: ByteStream, first: Records
+    overlap: Overlap, stream: ByteStream, first: Records
 ) -> tuple[ByteStream, Iterator[Records]] | None:
     """Seeks to the last stored chunk of a long file, if it is where and what it should be."""
     source = max(overlap.candidates, key=lambda each: len(each.chunks), default=None)
@@ -234,23 +236,23 @@ def _jump(
     lines = sum(count for count, _, _ in passed)
     tail = ByteStream(stream.log)
     batches = read_lines(tail.chunks(lines + sum(size for _, size, _ in passed)), lines + 1)
-    last, chunks = fingerprint.peek(fingerprint.chunked(batches))
-    if last is None or not fingerprint.continues(source, 0, first):
+    last, chunks = peek(chunked(batches))
+    if last is None or not continues(source, 0, first):
         return None
-    if not fingerprint.continues(source, len(passed), last):
+    if not continues(source, len(passed), last):
         return None
     overlap.candidates, overlap.digests = [source], list(passed)
     return tail, chunks
 
 
-def _resume(read: Read, overlap: fingerprint.Overlap, chunk: Records) -> int:
+def _resume(read: Read, overlap: Overlap, chunk: Records) -> int:
     """Where in this chunk the new records start, now that no source goes further."""
     stored = overlap.extended
     if stored is None or len(stored.chunks) < len(overlap.digests):
         return 0
     fresh = read.source
     read.source = stored.model_copy(deep=True)
-    changed = overlap.digests[-1] != stored.chunks[-1] or fingerprint.is_open(chunk) != stored.open
+    changed = overlap.digests[-1] != stored.chunks[-1] or is_open(chunk) != stored.open
     if changed or _has_moved(stored) or stored.path == fresh.path:
         read.source.file, read.source.path, read.source.stamp = fresh.file, fresh.path, fresh.stamp
     if changed and stored.damage != _TOO_LONG:
@@ -270,7 +272,7 @@ _TOO_LONG = f"a line {MARK_REASONS[Mark.TOO_LONG]} and was not checked"
 
 
 def _note_lost_text(source: Source, chunk: Records) -> None:
-    """One reject can stand for any number of requests here, so it is damage, not a share."""
+    """Text that was lost may have held any number of requests, so the whole source is marked."""
     marks = chunk["mark"].to_numpy()
     if Mark.TOO_LONG in marks:
         source.damage = _TOO_LONG

@@ -1,23 +1,22 @@
 """Adding logs to a store."""
 
-import zoneinfo
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gateaudit.core.errors import InputError
+from gateaudit.core.times import TimeRange, zone_named
+from gateaudit.core.workers import Workers
+from gateaudit.ingest.absorb import absorb
 from gateaudit.ingest.blocks import Written
-from gateaudit.ingest.capture.plan import ReadOptions
-from gateaudit.ingest.errors import InputError
 from gateaudit.ingest.formats.custom import candidate_formats
 from gateaudit.ingest.inputs import Log, LogFile, find_logs
 from gateaudit.ingest.reading import Job, Outcome, Progress, Read, read_logs, settings_digest
-from gateaudit.ingest.store.absorb import absorb
-from gateaudit.ingest.store.manifest import Manifest, Source
-from gateaudit.ingest.store.segments import is_intact
-from gateaudit.ingest.store.transaction import Transaction, transaction
-from gateaudit.ingest.store.window import Window
-from gateaudit.ingest.workers import Workers
+from gateaudit.store.manifest import Manifest, Source
+from gateaudit.store.plan import ReadOptions
+from gateaudit.store.segments import is_intact
+from gateaudit.store.transaction import Transaction, transaction
 
 # After this much input the work so far is committed, and shows to readers.
 ROUND_BYTES = 1 << 30
@@ -46,7 +45,7 @@ def ingest(
     store: str | Path,
     options: ReadOptions | None = None,
     *,
-    window: Window | None = None,
+    time_range: TimeRange | None = None,
     temporary: bool = False,
     progress: Progress | None = None,
     workers: Workers | None = None,
@@ -59,7 +58,7 @@ def ingest(
     result = Ingested(files=len(queue))
     with transaction(Path(store), create=True, durable=not temporary) as open_store:
         manifest = open_store.manifest
-        settings, span = settings_digest(options, formats), (window or Window()).span
+        settings, span = settings_digest(options, formats), (time_range or TimeRange()).span
         before = sum(rows for rows, _, _ in manifest.spans().values())
         broken = _sources_with_damaged_segments(open_store)
         current = [
@@ -96,13 +95,6 @@ def ingest(
     return result
 
 
-def zone_named(name: str | None) -> zoneinfo.ZoneInfo:
-    try:
-        return zoneinfo.ZoneInfo(name or "UTC")
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise InputError(f"unknown time zone '{name}': use a name such as Europe/Moscow") from None
-
-
 def _sources_with_damaged_segments(store: Transaction) -> set[int]:
     return {
         number
@@ -135,7 +127,7 @@ def _next_round(queue: list[LogFile]) -> tuple[list[LogFile], list[LogFile]]:
 
 
 def _by_head(manifest: Manifest, broken: set[int]) -> dict[str, list[Source]]:
-    """A source with a damaged segment passes for one with other settings, so it is read anew."""
+    """A source with a damaged segment gets settings that fit no run, so that it is read anew."""
     known: dict[str, list[Source]] = {}
     for source in manifest.sources.values():
         usable = source.model_copy(update={"settings": ""}) if source.number in broken else source
@@ -155,7 +147,7 @@ def _absorb(store: Transaction, outcomes: Sequence[Outcome], result: Ingested) -
             if reads.setdefault(read.source.head or read.source.path, read) is not read:
                 postponed.append(read.log)
                 void.add(read.source.number)
-    # Two workers may have extended one source. Neither's rows can be told from the other's.
+    # If two workers added rows to one source, both lots are dropped and the files read again.
     postponed += [read.log for read in reads.values() if read.source.number in void]
     kept = [read for read in reads.values() if read.source.number not in void]
     _forget_failures(store.manifest, kept)

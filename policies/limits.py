@@ -1,55 +1,78 @@
 """A limit as a policy states it."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import (
     Field,
+    PlainSerializer,
+    PlainValidator,
     SerializerFunctionWrapHandler,
     ValidationInfo,
+    WithJsonSchema,
     field_validator,
     model_serializer,
     model_validator,
 )
 
-from gateaudit.ingest.yaml_document import AnyCase, Settings
-from gateaudit.policies.match import Many, Match
-from gateaudit.policies.units import MAX_COUNT, SECOND, Duration, Rate, RateField
+from gateaudit.core.units import MAX_COUNT, SECOND, Duration, Rate, RateField
+from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest
+from gateaudit.policies.match import Match
 
-AlgorithmName = Literal[
-    "fixed_window",
-    "sliding_log",
-    "sliding_counter",
-    "token_bucket",
-    "nginx",
-    "traefik",
-    "haproxy",
-    "concurrency",
-]
 KeyName = Literal["caller", "ip", "route", "global"]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
-OWN_KEYS: dict[str, tuple[str, ...]] = {
-    "fixed_window": ("rate", "anchor"),
-    "sliding_log": ("rate", "count_rejected"),
-    "sliding_counter": ("rate", "count_rejected"),
-    "token_bucket": ("rate", "burst"),
-    "nginx": ("rate", "burst", "nodelay", "delay"),
-    "traefik": ("rate", "burst"),
-    "haproxy": ("rate", "expire"),
-    "concurrency": ("max",),
-}
-ALGORITHM_KEYS = tuple(dict.fromkeys(key for keys in OWN_KEYS.values() for key in keys))
-BUCKETS = ("token_bucket", "nginx", "traefik")
-# Buckets count in requests times microseconds, which must fit a 64-bit integer with room to spare.
-_MAX_PRODUCT = 1 << 61
+ALGORITHM_KEYS = ("rate", "anchor", "count_rejected", "burst", "nodelay", "delay", "expire", "max")
+"""The keys of a limit that only some algorithms take."""
 
 
-class Cost(Settings):
+@dataclass(frozen=True)
+class AlgorithmTerms:
+    """What a policy needs to know of an algorithm. Each is defined in `replay/algorithms/`."""
+
+    name: ClassVar[str]
+    keys: ClassVar[tuple[str, ...]]
+    """Those of `ALGORITHM_KEYS` that it takes."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    def capacity(self, quota: int, burst: int | None) -> int:
+        """How many requests one node admits at once from an idle key."""
+        return quota
+
+    def check(self, limit: "Limit", rate: Rate) -> None:
+        """Raises a ValueError for numbers that it cannot run with."""
+
+
+Algorithms = Mapping[str, AlgorithmTerms]
+"""By name. Limits that name their algorithm are validated with this as the context."""
+
+
+def _algorithm(value: Any, info: ValidationInfo) -> AlgorithmTerms:
+    if isinstance(value, AlgorithmTerms):
+        return value
+    algorithms: Algorithms = info.context or {}
+    if found := algorithms.get(str(value).strip().lower()):
+        return found
+    raise ValueError(f"unknown value; {suggest(str(value), algorithms)}")
+
+
+AlgorithmField = Annotated[
+    AlgorithmTerms,
+    PlainValidator(_algorithm),
+    PlainSerializer(str),
+    WithJsonSchema({"type": "string"}),
+]
+
+
+class Cost(Section):
     match: Match = Field(default_factory=lambda: Match())
     cost: Count
 
 
-class Penalty(Settings):
+class Penalty(Section):
     """A refusal locks the key out. Each request meanwhile restarts the lock, `factor` longer."""
 
     duration: Duration
@@ -66,7 +89,7 @@ class Penalty(Settings):
         return max(self.duration, self.max) if self.factor > 1 else self.duration
 
 
-class Override(Settings):
+class Override(Section):
     rate: RateField | None = None
     burst: Count | None = None
     max: Count | None = None
@@ -77,13 +100,13 @@ class Override(Settings):
         return value if isinstance(value, dict) else {"rate": value}
 
 
-class Limit(Settings):
+class Limit(Section):
     name: Annotated[str, Field(min_length=1, max_length=200)]
     enabled: bool = True
     match: Match = Field(default_factory=lambda: Match())
     group: str | None = None
     key: Annotated[Many[Annotated[KeyName, AnyCase]], Field(min_length=1)] = ("caller",)
-    algorithm: Annotated[AlgorithmName, AnyCase] = "fixed_window"
+    algorithm: AlgorithmField = Field(cast(Any, "fixed_window"), validate_default=True)
     rate: RateField | None = None
     max: Count | None = None
     anchor: Annotated[Literal["clock", "first_request"], AnyCase] = "clock"
@@ -106,11 +129,12 @@ class Limit(Settings):
     @classmethod
     def _belongs_to_the_algorithm(cls, value: Any, info: ValidationInfo) -> Any:
         algorithm = info.data.get("algorithm")
-        if algorithm and info.field_name not in OWN_KEYS[algorithm]:
-            fitting = [name for name, keys in OWN_KEYS.items() if info.field_name in keys]
+        if algorithm and info.field_name not in algorithm.keys:
+            others: Algorithms = info.context or {}
+            fitting = [name for name, each in others.items() if info.field_name in each.keys]
             raise ValueError(
-                f"{algorithm} takes {', '.join(OWN_KEYS[algorithm])}; remove this key, "
-                f"or set algorithm to {' or '.join(fitting[:3])}"
+                f"{algorithm} takes {', '.join(algorithm.keys)}; remove this key, "
+                f"or set algorithm to {' or '.join(fitting[:3]) or 'another'}"
             )
         return value
 
@@ -123,33 +147,22 @@ class Limit(Settings):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if self.algorithm == "concurrency":
+        if "max" in self.algorithm.keys:
             if self.max is None:
                 raise ValueError("max is required, such as `max: 20`")
         elif self.rate is None:
             raise ValueError("rate is required, such as `rate: 60/minute`")
         elif self.rate.count is not None:
-            self._check_rate(self.rate.count, self.rate)
+            self.algorithm.check(self, self.rate)
         if self.nodelay and self.delay:
             raise ValueError("nodelay and delay exclude each other; remove one")
         return self
-
-    def _check_rate(self, count: int, rate: Rate) -> None:
-        if self.algorithm in BUCKETS and count == 0:
-            raise ValueError("a bucket needs a rate above 0; use fixed_window to refuse everything")
-        if self.algorithm == "nginx" and rate.per_second < 0.001:
-            raise ValueError("nginx counts in thousandths a second, so this rate would be 0")
-        if self.algorithm in ("token_bucket", "traefik") and self.burst == 0:
-            raise ValueError("burst is the bucket's capacity here, so it must be 1 or more")
-        product = max(count, self.burst or 0, *(each.cost for each in self.cost)) * rate.period_us
-        if self.algorithm not in ("fixed_window", "sliding_log") and product > _MAX_PRODUCT:
-            raise ValueError("this is too large for this algorithm; use fixed_window")
 
     @model_serializer(mode="wrap")
     def _states_the_basics(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """A reader should not need to know the defaults of these."""
         key = self.key[0] if len(self.key) == 1 else list(self.key)
-        stated = {"name": self.name, "key": key, "algorithm": self.algorithm}
+        stated = {"name": self.name, "key": key, "algorithm": self.algorithm.name}
         return stated | {name: value for name, value in dump(self).items() if name not in stated}
 
     @property
@@ -164,17 +177,12 @@ class Limit(Settings):
     @property
     def capacity(self) -> int | None:
         """How many requests one node admits at once from an idle key."""
-        if self.quota is None:
-            return None
-        if self.algorithm == "nginx":
-            return (self.burst or 0) + 1
-        if self.algorithm == "traefik":
-            return self.burst or 1
-        return self.burst or self.quota
+        return None if self.quota is None else self.algorithm.capacity(self.quota, self.burst)
 
-    def edited(self, **changes: Any) -> "Limit":
-        own = self.model_dump(exclude_defaults=True)
-        return Limit.model_validate(merge_limit(own, changes))
+    def edited(self, algorithms: Algorithms | None = None, /, **changes: Any) -> "Limit":
+        """`algorithms` is needed to change the algorithm by its name."""
+        own = self.model_dump(exclude_defaults=True) | {"algorithm": self.algorithm}
+        return Limit.model_validate(merge_limit(own, changes, algorithms or {}), context=algorithms)
 
     def with_quota(self, quota: int) -> "Limit":
         return (
@@ -189,13 +197,15 @@ class Limit(Settings):
         own = {key: dumped[key] for key in (*ALGORITHM_KEYS, "nodes") if key in dumped}
         amount = own.pop("rate", None) or f"{own.pop('max')} at once"
         details = [key if value is True else f"{key} {value}" for key, value in own.items()]
-        return ", ".join([f"{amount} by {' and '.join(self.key)}", self.algorithm, *details])
+        return ", ".join([f"{amount} by {' and '.join(self.key)}", self.algorithm.name, *details])
 
 
-def merge_limit(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def merge_limit(
+    base: dict[str, Any], changes: dict[str, Any], algorithms: Algorithms
+) -> dict[str, Any]:
     """A change of algorithm drops the inherited keys that the new one does not take."""
-    algorithm = str(changes.get("algorithm", "")).lower()
-    dropped = set(ALGORITHM_KEYS) - set(OWN_KEYS.get(algorithm, ALGORITHM_KEYS))
+    algorithm = algorithms.get(str(changes.get("algorithm")).lower())
+    dropped = set(ALGORITHM_KEYS) - set(algorithm.keys if algorithm else ALGORITHM_KEYS)
     if "delay" in changes or "nodelay" in changes:
         dropped |= {"delay", "nodelay"}
     return {key: value for key, value in base.items() if key not in dropped} | changes

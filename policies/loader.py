@@ -1,14 +1,15 @@
-"""Reading a policy: presets, `extends`, edits from the command line, and errors with a place."""
+"""Reading a policy: presets, `extends`, and errors that give the file and the line."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from gateaudit.ingest.errors import PolicyError
-from gateaudit.ingest.yaml_document import (
+from gateaudit.core.errors import PolicyError
+from gateaudit.core.yaml_document import (
     Document,
     KeyPath,
     as_list,
@@ -18,10 +19,9 @@ from gateaudit.ingest.yaml_document import (
     suggest,
     to_yaml,
 )
-from gateaudit.policies.limits import Limit, merge_limit
+from gateaudit.policies.limits import Algorithms, Limit, merge_limit
 from gateaudit.policies.model import FORMAT_VERSION, Policy
-from gateaudit.policies.rules.base import SEVERITIES, Rule
-from gateaudit.policies.rules.registry import KINDS, kind_of
+from gateaudit.policies.rule_settings import SEVERITIES, RuleSettings
 
 DEFAULT = "default"
 MAX_EXTENDS = 16
@@ -36,21 +36,24 @@ def preset_names() -> list[str]:
     return sorted(each.stem for each in _PRESETS.glob("*.yaml"))
 
 
-def load_policy(name: str | Path = DEFAULT) -> Policy:
-    """A preset by its name, or a file."""
-    if str(name) in preset_names():
-        return _preset(str(name))
-    return _build(_layers(_document(str(name), Path()), Path(name).parent))
+@dataclass(frozen=True)
+class Vocabulary:
+    """The algorithms and the kinds of rule that a policy can name."""
+
+    algorithms: Algorithms
+    rule_kinds: Mapping[str, type[RuleSettings]]
 
 
-def parse_policy(text: str, name: str = "policy") -> Policy:
-    """From text that may come from anyone: it can extend presets, but reaches no file."""
-    return _build(_layers(parse_yaml(text, name, PolicyError), None))
+def policy_from_file(name: str | Path, vocabulary: Vocabulary) -> Policy:
+    return _build(_layers(_document(str(name), Path()), Path(name).parent), vocabulary)
 
 
-@cache
-def _preset(name: str) -> Policy:
-    return _build(_layers(_preset_document(name), None))
+def policy_from_preset(name: str, vocabulary: Vocabulary) -> Policy:
+    return _build(_layers(_preset_document(name), None), vocabulary)
+
+
+def policy_from_text(text: str, name: str, vocabulary: Vocabulary) -> Policy:
+    return _build(_layers(parse_yaml(text, name, PolicyError), None), vocabulary)
 
 
 @cache
@@ -94,21 +97,24 @@ def _same_file(path: Path, document: Document) -> bool:
     return path.resolve() == Path(document.name).resolve()
 
 
-def _build(layers: list[Document]) -> Policy:
+def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
     """Each layer is checked on top of those below it, so a mistake is reported where it is."""
     merged: Raw = {}
-    rules: dict[str, Rule] = {}
+    rules: dict[str, RuleSettings] = {}
     lines: dict[str, int] = {}
     for document in layers:
         own = _normalised(document)
-        merged = _merge(merged, own)
-        rules |= {name: _rule(name, merged["rules"][name], document) for name in own["rules"]}
+        merged = _merge(merged, own, vocabulary.algorithms)
+        rules |= {
+            name: _rule(name, merged["rules"][name], document, vocabulary) for name in own["rules"]
+        }
         if document is not layers[0]:
             lines = dict.fromkeys(lines, document.line_of(("extends",)))
             lines |= {name: document.line_of(("rules", name)) for name in own["rules"]}
         try:
             policy = Policy.model_validate(
-                merged | {"rules": rules, "name": document.name, "rule_lines": lines}
+                merged | {"rules": rules, "name": document.name, "rule_lines": lines},
+                context=vocabulary.algorithms,
             )
         except ValidationError as failure:
             path, message = describe(failure, Policy)
@@ -153,9 +159,9 @@ def _rule_settings(name: str, value: Any, document: Document) -> Raw:
     raise document.problem(("rules", name), "expected settings, a severity, or `off`")
 
 
-def _merge(base: Raw, own: Raw) -> Raw:
+def _merge(base: Raw, own: Raw, algorithms: Algorithms) -> Raw:
     merged = {**base, **{key: _combined(key, base.get(key), value) for key, value in own.items()}}
-    merged["limits"] = _merge_limits(base.get("limits", []), own["limits"])
+    merged["limits"] = _merge_limits(base.get("limits", []), own["limits"], algorithms)
     for name, settings in own["rules"].items():
         if str(settings.get("inherit")).lower() == "false":
             merged["rules"][name] = settings
@@ -174,9 +180,9 @@ def _combined(key: str, inherited: Any, own: Any) -> Any:
     return own
 
 
-def _merge_limits(inherited: list[Raw], own: list[Raw]) -> list[Raw]:
+def _merge_limits(inherited: list[Raw], own: list[Raw], algorithms: Algorithms) -> list[Raw]:
     by_name = {each["name"]: each for each in own}
-    merged = [merge_limit(each, by_name.pop(each["name"], {})) for each in inherited]
+    merged = [merge_limit(each, by_name.pop(each["name"], {}), algorithms) for each in inherited]
     for limit in by_name.values():
         # Behind the group's inherited catch-all, a new limit would never match.
         first = (
@@ -195,10 +201,12 @@ def _as_written(path: KeyPath, merged: Raw, own: Raw) -> KeyPath:
     return path
 
 
-def _rule(name: str, settings: Raw, document: Document) -> Rule:
-    kind = kind_of(name, settings)
+def _rule(name: str, settings: Raw, document: Document, vocabulary: Vocabulary) -> RuleSettings:
+    """A policy can use any kind of rule again under an id of its own."""
+    kinds = vocabulary.rule_kinds
+    kind = kinds.get(str(settings.get("kind") or ("sql" if "sql" in settings else name)))
     if kind is None:
-        hint = suggest(str(settings.get("kind", name)), KINDS)
+        hint = suggest(str(settings.get("kind", name)), kinds)
         raise document.problem(
             ("rules", name), f"unknown rule; {hint} Your own needs `sql` or `kind`"
         )
@@ -226,33 +234,6 @@ def _check_references(policy: Policy, document: Document) -> None:
         if waiver.rule not in policy.rules:
             message = f"the policy has no such rule; {suggest(waiver.rule, policy.rules)}"
             raise document.problem(("waivers", position, "rule"), message)
-
-
-def edit_policy(policy: Policy, edits: Iterable[str], option: str = "--set") -> Policy:
-    """Applies edits such as `per-key.rate=30/minute`. A bare count keeps the rate's period."""
-    changes: dict[str, Raw] = {}
-    for edit in edits:
-        name, key, text = split_edit(edit, option)
-        value = parse_yaml(text, option, PolicyError).data
-        rate = policy.limit(name).rate
-        if key == "rate" and rate and text.strip().isdecimal():
-            value = str(rate.with_count(int(text[:20])))
-        changes.setdefault(name, {})[key] = value
-    for name, own in changes.items():
-        try:
-            policy = policy.replacing(policy.limit(name).edited(**own))
-        except ValidationError as failure:
-            path, message = describe(failure, Limit)
-            raise PolicyError(f"{option} {'.'.join(map(str, (name, *path)))}: {message}") from None
-    return policy
-
-
-def split_edit(edit: str, option: str) -> tuple[str, str, str]:
-    target, _, value = edit.partition("=")
-    name, _, key = target.strip().rpartition(".")
-    if not (name and key and value):
-        raise PolicyError(f"{option} takes LIMIT.KEY=VALUE, such as per-key.rate=30/minute")
-    return name, key, value
 
 
 def policy_yaml(policy: Policy, *, all_rules: bool = False) -> str:

@@ -7,20 +7,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, SkipValidation, model_validator
 
-from gateaudit.ingest.capture.plan import Capture
-from gateaudit.ingest.errors import PolicyError
-from gateaudit.ingest.yaml_document import AnyCase, Settings, suggest
+from gateaudit.core.errors import PolicyError
+from gateaudit.core.units import MINUTE, SECOND, Duration, RateField, Share
+from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest
 from gateaudit.policies.limits import Limit, Override
-from gateaudit.policies.match import CallerKey, Many, Match, PathPattern
-from gateaudit.policies.rules.base import Rule
-from gateaudit.policies.units import MINUTE, SECOND, Duration, RateField, Share
+from gateaudit.policies.match import CallerKey, Match, PathPattern
+from gateaudit.policies.rule_settings import RuleSettings
 
 FORMAT_VERSION = 1
 
 Behaviour = Literal["ignores", "pauses", "retries"]
 
 
-class Caller(Settings):
+class Caller(Section):
     name: str | None = None
     tier: str | None = None
     rate: RateField | None = None
@@ -33,7 +32,7 @@ class Caller(Settings):
         return {"name": value} if isinstance(value, str) and "/" not in value else value
 
 
-class Client(Settings):
+class Client(Section):
     """What the API tells clients to do after a refusal. The forecast assumes it of newcomers."""
 
     behaviour: Annotated[Behaviour, AnyCase] = "retries"
@@ -45,13 +44,13 @@ class Client(Settings):
     attempts: Annotated[int, Field(ge=1, le=1000)] = 3
 
 
-class AuditSettings(Settings):
+class AuditSettings(Section):
     exclude: Many[Match] = ()
     min_coverage: Share = 0.9
     idempotency_header: str = "Idempotency-Key"
 
 
-class Waiver(Settings):
+class Waiver(Section):
     rule: str
     reason: Annotated[str, Field(min_length=1)]
     expires: date
@@ -59,7 +58,7 @@ class Waiver(Settings):
     fingerprint: str | None = None
 
 
-class Policy(Settings):
+class Policy(Section):
     version: Annotated[Literal[1], BeforeValidator(lambda each: 1 if each == "1" else each)] = 1
     description: str = ""
     limits: tuple[Limit, ...] = ()
@@ -67,7 +66,7 @@ class Policy(Settings):
     routes: dict[str, Many[PathPattern]] = {}
     client: Client = Field(default_factory=lambda: Client())
     audit: AuditSettings = Field(default_factory=lambda: AuditSettings())
-    rules: dict[str, SkipValidation[SerializeAsAny[Rule]]] = {}
+    rules: dict[str, SkipValidation[SerializeAsAny[RuleSettings]]] = {}
     waivers: tuple[Waiver, ...] = ()
 
     name: str = Field("default", exclude=True)
@@ -127,20 +126,3 @@ class Policy(Settings):
                 fits = caller.rate.period_us == limit.period_us or caller.rate.count is None
                 if fits or caller.rate.period_us not in periods:
                     yield key, Override(rate=caller.rate)
-
-    def requires(self, rule_id: str) -> bool:
-        """Whether leaving this rule unchecked leaves the audit without proof."""
-        return rule_id in self.rule_lines or self.rules[rule_id].judges_limits
-
-    def capture(self, *, rules: bool = True) -> Capture:
-        """What ingest must keep for this policy. Without `rules`, only what the replay reads."""
-        matches = [m for each in self.limits for m in (each.match, *(c.match for c in each.cost))]
-        enabled = [each for each in self.rules.values() if each.enabled]
-        probes = set()
-        if rules:
-            matches += [*self.audit.exclude, *(each.match for each in self.waivers if each.match)]
-            matches += [match for rule in enabled for match in rule.matches()]
-            probes = {probe for rule in enabled for probe in rule.probes(self)}
-        probes |= {probe for match in matches for probe in match.probes()}
-        secrets = frozenset(secret for rule in enabled for secret in rule.secrets())
-        return Capture(frozenset(probes), secrets, bodies=rules or bool(probes))

@@ -5,17 +5,19 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from gateaudit.policies.loader import Vocabulary
 from gateaudit.policies.model import Policy
-from gateaudit.policies.rules.base import SEVERITIES
-from gateaudit.policies.rules.registry import KINDS
+from gateaudit.policies.rule_settings import SEVERITIES
 
 _SCALAR = {"type": ["string", "number"]}
 
 
-def policy_schema() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [Policy, *dict.fromkeys(KINDS.values())]
+def policy_schema(vocabulary: Vocabulary) -> dict[str, Any]:
+    kinds = vocabulary.rule_kinds
+    models: list[type[BaseModel]] = [Policy, *dict.fromkeys(kinds.values())]
     definitions = models_json_schema([(each, "validation") for each in models])[1]["$defs"]
     root = definitions.pop("Policy")
+    definitions["Limit"]["properties"]["algorithm"]["enum"] = list(vocabulary.algorithms)
 
     def reference(name: str) -> dict[str, str]:
         return {"$ref": f"#/$defs/{name}"}
@@ -35,7 +37,7 @@ def policy_schema() -> dict[str, Any]:
         "type": "object",
         "properties": {
             name: {"anyOf": [reference(kind.__name__), switch], "description": kind.summary}
-            for name, kind in KINDS.items()
+            for name, kind in kinds.items()
         },
         "additionalProperties": {"anyOf": [{"type": "object"}, switch]},
     }

@@ -1,30 +1,23 @@
 """The stored requests as a policy sees them, with its names for callers, tiers and routes."""
 
-import ipaddress
-import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from gateaudit.ingest.parse.headers import ALL_LOGGED, Side
-from gateaudit.ingest.sql import Steps, case, literal
-from gateaudit.ingest.store.schema import STORED_COLUMNS
-from gateaudit.ingest.store.snapshot import Snapshot
-from gateaudit.policies.match import path_sql
-
-if TYPE_CHECKING:
-    from gateaudit.policies.model import Policy
-
+from gateaudit.core.sql import TRUE, Sql, Table, any_of, case, column, literal, null, private
+from gateaudit.core.units import status_range
+from gateaudit.policies.model import Policy
+from gateaudit.policies.paths import path_matches
+from gateaudit.store.schema import ALL_LOGGED, Side
+from gateaudit.store.snapshot import Snapshot
 
 NO_NAME = "(unknown)"
-_WORD = re.compile(r"""'[^']*'|"[^"]*"|[\w.]+""")
 # A policy can fill these in where the log leaves them empty.
 _NAMED = ("tier", "caller", "route")
 
 
 class View:
-    """`name` is a SQL view. Beyond the stored columns it has:
+    """Stands for a SQL view in a query. Beyond the columns of `traffic` it has:
 
     - `caller_id`: the caller as logged, which is what gateways count by; `caller` is for display;
     - `client`: `caller_id`, or a guest's address; NULL when the caller is unknown;
@@ -32,148 +25,80 @@ class View:
     - `end_us`: when the request was answered.
     """
 
-    def __init__(self, snapshot: Snapshot, policy: "Policy", condition: str = "true") -> None:
-        self.snapshot, self.policy = snapshot, policy
-        self._shared: set[str] = set()
+    def __init__(self, snapshot: Snapshot, policy: Policy, condition: Sql = TRUE) -> None:
+        self.snapshot, self.policy, self.database = snapshot, policy, snapshot.database
         names = tuple((k, c.name, c.tier) for k, c in policy.callers.items() if c.name or c.tier)
-        key = ("view", names, tuple(policy.routes.items()), condition)
-        self.name = snapshot.derived(key, lambda: self._create(names, condition))
+        key = ("view", names, tuple(policy.routes.items()), str(condition))
+        self.table = snapshot.memo.get(key, lambda: self._create(names, condition))
 
-    def _create(self, names: Sequence[tuple[str, str | None, str | None]], condition: str) -> str:
+    def _create(self, names: Sequence[tuple[str, str | None, str | None]], condition: Sql) -> Table:
         routes = [
-            (path_sql(pattern), literal(name))
+            (path_matches(column("path"), pattern), name)
             for name, patterns in self.policy.routes.items()
             for pattern in patterns
         ]
-        replaced, joins = [f"{case(routes, 'route')} AS route"], ""
+        replaced, joins, named = f"{case(routes, column('route'))} AS route", "", None
         if names:
-            table = self.snapshot.new_name()
             columns = [pa.array(each, pa.string()) for each in zip(*names, strict=True)]
-            self.snapshot.store_table(table, pa.table(columns, ["key", "name", "tier"]))
-            joins = (
-                f"LEFT JOIN {table} a ON a.key = t.caller LEFT JOIN {table} b ON b.key = t.token"
-            )
-            replaced += [
-                "coalesce(a.name, b.name, t.caller) AS caller",
-                "coalesce(a.tier, b.tier, t.tier) AS tier",
-            ]
-        name = self.snapshot.new_name()
-        self.snapshot.execute(
-            f"""
-            CREATE VIEW {name} AS FROM (SELECT *, coalesce(caller, client_ip,
-                {literal(NO_NAME)}) AS name FROM (
-                SELECT t.* REPLACE ({", ".join(replaced)}), t.caller AS caller_id,
+            named = self.database.table_of("names", pa.table(columns, ["key", "name", "tier"]))
+            replaced += """,
+                    coalesce(by_name.name, by_token.name, t.caller) AS caller,
+                    coalesce(by_name.tier, by_token.tier, t.tier) AS tier"""
+            joins = f"""
+                LEFT JOIN {named} by_name ON by_name.key = t.caller
+                LEFT JOIN {named} by_token ON by_token.key = t.token"""
+        query = f"""
+            FROM (SELECT *, coalesce(caller, client_ip, {literal(NO_NAME)}) AS name FROM (
+                SELECT t.* REPLACE ({replaced}),
+                    t.caller AS caller_id,
                     CASE WHEN caller_kind = 'guest' THEN client_ip ELSE t.caller END AS client,
                     time_us + coalesce((duration_ms * 1000)::BIGINT, 0) AS end_us
                 FROM traffic t {joins}
-            )) WHERE {condition}
-            """
-        )
-        return name
+            ))
+            WHERE {condition}
+        """
+        return self.database.view_of("requests_under_policy", query, named, condition)
+
+    def __str__(self) -> str:
+        return str(self.table)
+
+    def __getitem__(self, name: str) -> Sql:
+        """A column. One that no request has is a constant NULL."""
+        return column(name) if name in _NAMED else self.snapshot[name]
 
     def of_caller(self, name: str) -> "View":
-        return View(self.snapshot, self.policy, f"name = {literal(name)}") if name else self
+        return View(self.snapshot, self.policy, self["name"].eq(private(name))) if name else self
 
-    def remembered(self, sql: str) -> pa.Table:
-        """A small result, which is kept for as long as the snapshot."""
-        return self.snapshot.derived(sql, lambda: self.snapshot.table(sql))
+    def remembered(self, query: str) -> pa.Table:
+        """A small result that later page views are likely to want again."""
+        return self.snapshot.memo.get(query, lambda: self.database.arrow(query))
 
     @property
-    def refused(self) -> str:
-        """SQL: whether a limit refused the request, be it one of the policy's or not."""
-        return f"status IN ({', '.join(map(str, sorted({429, *self.policy.refusal_statuses})))})"
+    def refused(self) -> Sql:
+        """Whether a limit refused the request, be it one of the policy's or not."""
+        return self["status"].is_in(sorted({429, *self.policy.refusal_statuses}))
 
-    def shared(self, condition: str) -> str:
-        """Marks a condition that many rules ask, so that `simplified` evaluates it once."""
-        if len(condition) > len("(NULL::BOOLEAN)"):
-            self._shared.add(condition)
-        return condition
+    def has_status(self, statuses: Iterable[str]) -> Sql:
+        return any_of(self["status"].between(*status_range(each)) for each in statuses)
 
-    def simplified(self, sql: str, steps: Steps, whole: str = "") -> str:
-        """The same expression, cheaper. DuckDB does not see that a column is always NULL."""
-
-        def constant(word: re.Match[str]) -> str:
-            absent = word[0] in STORED_COLUMNS and word[0] not in self.snapshot.columns
-            return (
-                f"(NULL::{STORED_COLUMNS[word[0]]})"
-                if absent and word[0] not in _NAMED
-                else word[0]
-            )
-
-        # A subquery may have columns of its own under the same names.
-        if re.search(r"(?i)\b(select|lambda)\b|\(\s*from\b", sql):
-            return sql
-        for condition in sorted(self._shared, key=len, reverse=True):
-            if condition in sql and condition != whole:
-                sql = sql.replace(
-                    condition, steps.let(self.simplified(condition, steps, condition))
-                )
-        return _WORD.sub(constant, sql)
-
-    def where_logged(self, column: str, condition: str) -> str:
+    def where_logged(self, name: str, condition: Sql) -> Sql:
         """False for the odd request that lacks the column, but unknown if the log never has it."""
-        return (
-            f"coalesce({condition}, false)" if column in self.snapshot.columns else "NULL::BOOLEAN"
-        )
+        return condition.is_true() if name in self.snapshot.columns else null("BOOLEAN")
 
-    def logged(self, side: str, header: str) -> str:
-        """SQL: whether the log would show this header if it was sent."""
+    def logged(self, side: str, header: str) -> Sql:
+        """Whether the log would show this header if it was sent."""
         if header.lower() == "authorization":
-            return "auth_scheme IS NOT NULL"
-        column = f"{side}_headers_logged"
-        if column not in self.snapshot.columns:
-            return "false"
-        return self.shared(
-            f"coalesce({column} = {literal(ALL_LOGGED)} OR {_lists(column, header)}, false)"
-        )
+            return self["auth_scheme"].is_not_null()
+        listed = self[f"{side}_headers_logged"]
+        return (listed.eq(ALL_LOGGED) | _lists(listed, header)).is_true().shared()
 
-    def sent(self, side: Side, header: str) -> str:
-        """SQL: whether the header was sent. NULL if the log would not show it."""
-        if f"{side}_headers_logged" not in self.snapshot.columns:
-            return "NULL::BOOLEAN"
-        shown = self.shared(_lists(f"{side}_header_names", header))
-        return self.shared(case([(shown, "true"), (self.logged(side, header), "false")]))
-
-    def address_in(self, networks: tuple[str, ...]) -> str:
-        def members() -> str:
-            ranges = list(map(ipaddress.ip_network, networks))
-            found = self.snapshot.table("SELECT DISTINCT client_ip FROM traffic")[0].to_pylist()
-            inside = [each for each in found if _is_inside(each, ranges)]
-            name = self.snapshot.new_name()
-            self.snapshot.store_table(name, pa.table({"ip": pa.array(inside, pa.string())}))
-            return name
-
-        table = self.snapshot.derived(("addresses", networks), members)
-        return case([("client_ip IS NOT NULL", f"client_ip IN (FROM {table})")])
-
-    def key_refused(self) -> str:
-        """SQL: whether the key was not accepted. Only a 401 shows that, or a 429 that follows one.
-
-        This is the one use that the replay has for a status, and it is not the limiter's verdict.
-        """
-        hidden = """
-            WITH answers AS (
-                SELECT id, caller, time_us, status FROM traffic
-                WHERE caller IN (SELECT caller FROM traffic WHERE status = 401)
-            )
-            SELECT a.id FROM (FROM answers WHERE status = 429) a
-            ASOF JOIN (FROM answers WHERE status <> 429) b
-                ON a.caller = b.caller AND a.time_us >= b.time_us
-            WHERE b.status = 401
-        """
-        table = self.snapshot.derived("refused keys", lambda: self.snapshot.materialize(hidden))
-        return f"(status IS NOT DISTINCT FROM 401 OR id IN (FROM {table}))"
+    def sent(self, side: Side, header: str) -> Sql:
+        """Whether the header was sent. NULL if the log would not show it."""
+        if self[f"{side}_headers_logged"].is_absent:
+            return null("BOOLEAN")
+        shown = _lists(self[f"{side}_header_names"], header).shared()
+        return case([(shown, True), (self.logged(side, header), False)]).shared()
 
 
-def _lists(column: str, header: str) -> str:
-    return f"contains({column}, {literal(',' + header.lower().replace('_', '-') + ',')})"
-
-
-def _is_inside(
-    text: str | None, ranges: list[ipaddress.IPv4Network | ipaddress.IPv6Network]
-) -> bool:
-    try:
-        address = ipaddress.ip_address(text or "")
-    except ValueError:
-        return False
-    return any(address in each for each in ranges)
+def _lists(names: Sql, header: str) -> Sql:
+    return names.contains(f",{header.lower().replace('_', '-')},")

@@ -1,1 +1,1 @@
-"""From results to text, JSON, SARIF, JUnit, Markdown, HTML and figures."""
+"""Questions about a store, and results as text, JSON, SARIF, JUnit, Markdown, HTML and figures."""

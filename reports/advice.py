@@ -1,16 +1,15 @@
-"""A sweep, a recommendation and an inference, as documents and as JSON."""
+"""A sweep, a recommendation and an inference, as documents for people."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from gateaudit.ingest.store.snapshot import Snapshot
 from gateaudit.policies.loader import policy_yaml
-from gateaudit.policies.whatif.infer import Guess, Inference
-from gateaudit.policies.whatif.recommend import FITTED_SHARE, Advice, Outcome, Recommendation
-from gateaudit.policies.whatif.sweep import Candidate
+from gateaudit.replay.whatif.infer import Guess, Inference
+from gateaudit.replay.whatif.recommend import FITTED_SHARE, Advice, Outcome, Recommendation
+from gateaudit.replay.whatif.sweep import Candidate
 from gateaudit.reports.document import Block, Heading, Item, Percent, Table, counted
 from gateaudit.reports.simulation import SHOWN_ROWS, agreement_line
-from gateaudit.reports.store import extent_json, extent_line, problem_blocks
+from gateaudit.reports.store import extent_line, problem_blocks
+from gateaudit.store.snapshot import Snapshot
 
 
 def _curve(heading: str, points: Sequence[tuple[object, Candidate | Outcome]]) -> Table:
@@ -32,13 +31,6 @@ def sweep_document(snapshot: Snapshot, candidates: Sequence[Candidate]) -> Itera
     yield f"{counted(len(candidates), 'candidate')} on {extent_line(snapshot)}"
     varied = ", ".join(each.partition("=")[0] for each in candidates[0].edits)
     yield _curve(varied, [(each.value, each) for each in candidates])
-
-
-def sweep_json(snapshot: Snapshot, candidates: Sequence[Candidate]) -> dict[str, Any]:
-    return {
-        **extent_json(snapshot),
-        "candidates": [{"value": c.value, **vars(c)} for c in candidates],
-    }
 
 
 def outcome_line(outcome: Outcome) -> str:
@@ -89,11 +81,6 @@ def _advice_blocks(advice: Advice, recommendation: Recommendation) -> Iterator[B
         yield Table(("caller", "peak in a period", "override"), rows)
 
 
-def recommendation_json(snapshot: Snapshot, recommendation: Recommendation) -> dict[str, Any]:
-    own = {key: value for key, value in vars(recommendation).items() if key != "policy"}
-    return {**extent_json(snapshot), **own}
-
-
 def _described(guess: Guess) -> str:
     overrides = (
         f", with {counted(len(guess.policy.callers), 'override')}" if guess.policy.callers else ""
@@ -129,25 +116,3 @@ def inferred_yaml(best: Guess, runners_up: Sequence[Guess]) -> str:
         f"Runner-up at {Percent(g.agreement.share or 0)}: {_described(g)}" for g in runners_up
     ]
     return "".join(f"# {each}\n" for each in comments) + policy_yaml(best.policy)
-
-
-def inference_json(snapshot: Snapshot, inference: Inference) -> dict[str, Any]:
-    def plain(guess: Guess) -> dict[str, Any]:
-        overrides = guess.policy.model_dump(mode="json", exclude_defaults=True).get("callers", {})
-        counts = {"missed": guess.agreement.missed, "extra": guess.agreement.extra}
-        return {
-            "limits": guess.policy.limits,
-            "callers": overrides,
-            "agreement": guess.agreement.share,
-            **counts,
-        }
-
-    return {
-        **extent_json(snapshot),
-        "observed_limited": inference.refusals,
-        **(plain(inference.best) if inference.best else {"limits": [], "agreement": None}),
-        "runners_up": list(map(plain, inference.runners_up)),
-        "declared_agreement": inference.declared and inference.declared.share,
-        "differences": inference.differences,
-        "notes": inference.notes,
-    }

@@ -1,14 +1,14 @@
-"""An audit as a document for people, and as JSON."""
+"""An audit as a document for people."""
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
-from gateaudit.ingest.errors import CLEAN, FINDINGS
-from gateaudit.policies.audit import Audit, Example, Finding, RuleResult
-from gateaudit.policies.rules.base import SEVERITIES
+from gateaudit.audit.findings import Example, Finding
+from gateaudit.audit.run import Audit, RuleResult
+from gateaudit.core.errors import CLEAN, FINDINGS
+from gateaudit.policies.rule_settings import SEVERITIES
 from gateaudit.reports.document import Block, Heading, Item, Table, cell, counted
-from gateaudit.reports.store import extent_json, extent_line, problem_blocks, rejected_blocks
+from gateaudit.reports.store import extent_line, problem_blocks, rejected_blocks
 
 SHOWN_FINDINGS = 5
 
@@ -79,16 +79,3 @@ def audit_document(audit: Audit) -> Iterator[Block]:
     yield from rejected_blocks(audit.snapshot)
     yield from problem_blocks(audit.problems)
     yield Heading(verdict(audit))
-
-
-def audit_json(audit: Audit) -> dict[str, Any]:
-    return {
-        "policy": audit.policy.name,
-        "exit_code": audit.exit_code,
-        **extent_json(audit.snapshot),
-        "problems": audit.problems,
-        "notes": [*audit.snapshot.notes, *audit.notes],
-        "skipped": audit.skipped,
-        "rules": audit.rules,
-        "findings": audit.findings,
-    }

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from gateaudit.policies.audit import Audit
-from gateaudit.reports.audit import audit_document, audit_json
+from gateaudit.audit.run import Audit
+from gateaudit.reports.audit import audit_document
 from gateaudit.reports.data import to_json
 from gateaudit.reports.document import to_markdown, to_text
 from gateaudit.reports.junit import to_junit
+from gateaudit.reports.results.audit import AuditResult
 from gateaudit.reports.sarif import to_sarif
 
 
@@ -19,7 +20,7 @@ def _html(audit: Audit) -> str:
 
 RENDERERS: dict[str, Callable[[Audit], str]] = {
     "text": lambda audit: to_text(audit_document(audit)),
-    "json": lambda audit: to_json(audit_json(audit)),
+    "json": lambda audit: AuditResult.of(audit).to_json(),
     "sarif": lambda audit: to_json(to_sarif(audit)),
     "junit": to_junit,
     "markdown": lambda audit: to_markdown(audit_document(audit)),

@@ -1,6 +1,5 @@
-"""Results for other programs: JSON and CSV."""
+"""Tables for other programs, as JSON and CSV."""
 
-import dataclasses
 import itertools
 import json
 import math
@@ -11,11 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel
 
-from gateaudit.ingest.sql import connect, identifier
+from gateaudit.core.sql import Database, Sql, call, case, column, concat, joined, select
 from gateaudit.reports.document import Table, to_text
-from gateaudit.reports.escaping import csv_cell_sql
 
 
 def _plain(value: Any) -> Any:
@@ -25,10 +22,6 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral_value() else float(value)
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", exclude_defaults=True)
-    if dataclasses.is_dataclass(value):
-        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     return str(value)
 
 
@@ -68,22 +61,26 @@ def text_table(reader: pa.RecordBatchReader, most: int) -> tuple[str, bool]:
 def csv_text(reader: pa.RecordBatchReader) -> Iterator[str]:
     names = [f"c{position}" for position in range(len(reader.schema))]
     header = pa.record_batch([[each] for each in reader.schema.names], names)
-    with connect(threads=1) as connection:
+    with Database(threads=1) as database:
         for batch in itertools.chain([header], filter(len, reader)):
             batch = batch.rename_columns(names)
-            connection.register("batch", batch)
-            cells = ", ".join(f"coalesce({_cell_sql(each)}, '')" for each in batch.schema)
-            lines = connection.sql(
-                f"SELECT concat_ws(',', {cells}) || chr(10) FROM batch"
-            ).to_arrow_table()
-            text = lines[0].combine_chunks()
+            cells = (_cell(each).or_else("") for each in batch.schema)
+            query = select({"line": concat(joined(",", cells), "\n")}, "batch")
+            text = database.arrow(query, batch=batch)[0].combine_chunks()
             yield pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "")[0].as_py()
 
 
-def _cell_sql(field: pa.Field) -> str:
-    column, kind = identifier(field.name), field.type
+def _cell(field: pa.Field) -> Sql:
+    value, kind = column(field.name), field.type
     if pa.types.is_timestamp(kind):
-        return f"strftime({column}, '%Y-%m-%dT%H:%M:%S.%fZ')"
-    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
-        return f"{column}::VARCHAR"
-    return csv_cell_sql(f"{column}::VARCHAR")
+        return call("strftime", value, "%Y-%m-%dT%H:%M:%S.%fZ")
+    text = value.cast("VARCHAR")
+    return text if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) else _csv_text(text)
+
+
+def _csv_text(text: Sql) -> Sql:
+    """Quoted if it must be, and never a formula to a spreadsheet."""
+    guarded = text.substitute(r"[\x00-\x1f\x7f-\x9f]", " ").substitute(r"^\s*[=+@-].", r"'\0")
+    quoted = concat('"', guarded.replace('"', '""'), '"')
+    is_plain = ~text.matches(r'^[\s=+@-]|[\x00-\x1f\x7f-\x9f",;]')
+    return case([(is_plain, text), (text.matches('[",;]'), quoted)], guarded)

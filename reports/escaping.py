@@ -18,15 +18,3 @@ def markdown(text: str) -> str:
     # An underscore between letters or digits is never emphasis.
     pattern = rf"(?!(?<=[^\W_])_[^\W_])(?:{active})"
     return re.sub(pattern, lambda found: f"&#{ord(found.group())};", printable(text))
-
-
-def csv_cell_sql(value: str) -> str:
-    """SQL for a text cell: quoted if it must be, and never a formula to a spreadsheet."""
-    clean = f"regexp_replace({value}, '[\\x00-\\x1f\\x7f-\\x9f]', ' ', 'g')"
-    guarded = f"regexp_replace({clean}, '^\\s*[=+@-].', '''\\0')"
-    quoted = f"""'"' || replace({guarded}, '"', '""') || '"'"""
-    return (
-        f"""CASE WHEN NOT regexp_matches({value}, """
-        f"""'^[\\s=+@-]|[\\x00-\\x1f\\x7f-\\x9f",;]') THEN {value} """
-        f"""WHEN regexp_matches({value}, '[",;]') THEN {quoted} ELSE {guarded} END"""
-    )

@@ -8,11 +8,11 @@ from typing import Any
 import plotly.graph_objects as go
 import pyarrow as pa
 
-from gateaudit.ingest.store.snapshot import Row
+from gateaudit.core.sql import Row
 from gateaudit.reports.escaping import printable
 from gateaudit.reports.palette import BLUE, COLOURS, GREEN, GREY, ORANGE, SKY, VERMILION
 
-Span = tuple[datetime, datetime]
+Axis = tuple[datetime, datetime]
 # Shades of the colour of a warning, told apart by lightness.
 _SERIES = (COLOURS["warning"], "#8c5a00", "#f5d58a", "#b88a3e", "#5c4a26", GREY)
 # Blue deepens towards the limit, and turns to the colour of a refusal just past it.
@@ -30,7 +30,7 @@ def _column(table: pa.Table, name: str) -> list[Any]:
     return list((values.cast(pa.timestamp("us")) if name == "time" else values).to_pylist())
 
 
-def _figure(*traces: Any, height: int = 260, span: Span | None = None, **layout: Any) -> go.Figure:
+def _figure(*traces: Any, height: int = 260, span: Axis | None = None, **layout: Any) -> go.Figure:
     figure = go.Figure(traces)
     figure.update_layout(
         height=height,
@@ -104,7 +104,7 @@ def latency(timeline: pa.Table, previous: pa.Table | None = None) -> go.Figure:
     )
 
 
-def heat_map(heat: pa.Table, names: Sequence[str], span: Span) -> go.Figure:
+def heat_map(heat: pa.Table, names: Sequence[str], span: Axis) -> go.Figure:
     """Squares, not a Plotly heat map, which cannot be clicked."""
     by_share = heat["peak_share"].null_count < len(heat)
     rows = [row for row in heat.to_pylist() if row["name"] in names]
@@ -187,7 +187,7 @@ def retries(timeline: pa.Table) -> go.Figure:
     return figure
 
 
-def warnings(timeline: pa.Table, span: Span, width_us: int) -> go.Figure:
+def warnings(timeline: pa.Table, span: Axis, width_us: int) -> go.Figure:
     texts = timeline["text"].to_pylist()
     bars = [
         _bars(
@@ -202,7 +202,7 @@ def warnings(timeline: pa.Table, span: Span, width_us: int) -> go.Figure:
     return _figure(*bars, height=230, span=span, barmode="stack")
 
 
-def refusals(before: Sequence[Row], after: Sequence[Row], span: Span, width_us: int) -> go.Figure:
+def refusals(before: Sequence[Row], after: Sequence[Row], span: Axis, width_us: int) -> go.Figure:
     def bars(rows: Sequence[Row], name: str, colour: str, offset: float) -> go.Bar:
         times = [row["time"].replace(tzinfo=None) for row in rows]
         size = {"width": width_us / 2200, "offset": offset * width_us / 1000}

@@ -4,15 +4,16 @@ from pathlib import Path
 
 import jinja2
 
-from gateaudit.policies.audit import Audit
-from gateaudit.policies.review.findings import trends
-from gateaudit.policies.review.traffic import timeline
+from gateaudit.audit.run import Audit
 from gateaudit.policies.view import View
 from gateaudit.reports import audit as wording
 from gateaudit.reports.document import cell
 from gateaudit.reports.escaping import printable
 from gateaudit.reports.palette import COLOURS
+from gateaudit.reports.questions.findings import trends
+from gateaudit.reports.questions.traffic import timeline
 from gateaudit.reports.store import extent_line
+from gateaudit.store.health import health_of
 
 _BUCKETS = 96
 
@@ -31,6 +32,7 @@ def to_html(audit: Audit) -> str:
         wording=wording,
         cell=cell,
         colours=COLOURS,
+        rejected=health_of(audit.snapshot).rejected,
         extent=extent_line(audit.snapshot),
         traffic=traffic.to_pylist(),
         trends=trends(audit, _BUCKETS),

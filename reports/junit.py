@@ -1,11 +1,12 @@
-"""JUnit XML for GitLab: a case for each rule, under a name that never changes."""
+"""JUnit XML for GitLab: a case for each rule, under a name that stays the same from run to run."""
 
 from xml.etree import ElementTree
 
-from gateaudit.policies.audit import Audit
+from gateaudit.audit.run import Audit
 from gateaudit.reports.audit import coverage, details, headline
 from gateaudit.reports.escaping import printable
 from gateaudit.reports.store import extent_line
+from gateaudit.store.health import health_of
 
 
 def to_junit(audit: Audit) -> str:
@@ -20,7 +21,7 @@ def to_junit(audit: Audit) -> str:
         attributes = {} if kind == "system-out" else {"message": printable(lines[0])}
         ElementTree.SubElement(case, kind, attributes).text = "\n".join(map(printable, lines))
 
-    problems = audit.snapshot.problems
+    problems = health_of(audit.snapshot).problems
     add("input", "error" if problems else "system-out", problems or [extent_line(audit.snapshot)])
     for rule_id, result in audit.rules.items():
         findings = [each for each in audit.findings if each.rule == rule_id and each.state == "new"]

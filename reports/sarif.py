@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gateaudit.policies.audit import Audit, Finding
+from gateaudit.audit.findings import Finding
+from gateaudit.audit.rules.base import Rule, rules_of
+from gateaudit.audit.run import Audit
 from gateaudit.policies.loader import preset_names
-from gateaudit.policies.rules.base import Rule
 from gateaudit.reports.audit import details, headline
 from gateaudit.reports.escaping import printable
 
@@ -20,7 +21,7 @@ _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
 
 def to_sarif(audit: Audit) -> dict[str, Any]:
     rule_ids = list(audit.rules)
-    rules = [_rule(each, audit.policy.rules[each]) for each in rule_ids]
+    rules = [_rule(each, rules_of(audit.policy)[each]) for each in rule_ids]
     notifications = [{"level": "error", "message": _message(each)} for each in audit.problems]
     run = {
         "tool": {"driver": {"name": "gateaudit", "version": version("gateaudit"), "rules": rules}},

@@ -1,20 +1,17 @@
-"""A replay, with its plan, forecast or explanation, as a document and as JSON."""
+"""A replay, with its plan, forecast or explanation, as a document for people."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow.compute as pc
-
-from gateaudit.ingest.store.snapshot import Row
-from gateaudit.policies.whatif.explain import Explanation
-from gateaudit.policies.whatif.plan import Plan
-from gateaudit.policies.whatif.simulate import Agreement
-from gateaudit.policies.whatif.study import Study
+from gateaudit.core.sql import Row
+from gateaudit.replay.whatif.explain import Explanation
+from gateaudit.replay.whatif.plan import Plan
+from gateaudit.replay.whatif.simulate import Agreement
+from gateaudit.replay.whatif.study import Study
 from gateaudit.reports.document import Block, Heading, Item, Percent, Table, cell, counted
-from gateaudit.reports.store import extent_json, extent_line, problem_blocks
+from gateaudit.reports.store import extent_line, problem_blocks
 
 SHOWN_ROWS = 10
-_COUNTS = ("requests", "limited", "delayed", "observed_limited")
 
 
 def client_name(row: Row) -> str:
@@ -133,54 +130,6 @@ def forecast_blocks(study: Study) -> Iterator[Block]:
         ],
     )
     yield from problem_blocks(forecast.assumptions, "Assumptions")
-
-
-def _callers(study: Study) -> list[Row]:
-    """Requests without a caller make one row for guests, and one for the unknown."""
-    named = study.clients["caller"].is_valid()
-    shown = [
-        "caller",
-        "caller_kind",
-        *_COUNTS,
-        "forecast_limited",
-        *(["behaviour"] if study.forecast else []),
-    ]
-    rows: list[Row] = study.clients.filter(named).select(shown).to_pylist()
-    others = study.clients.filter(pc.invert(named))
-    for kind in sorted(others["caller_kind"].unique().to_pylist()):
-        own = others.filter(pc.equal(others["caller_kind"], kind))
-        sums = {name: pc.sum(own[name]).as_py() for name in (*_COUNTS, "forecast_limited")}
-        rows.append({"caller": None, "caller_kind": kind, **sums})
-    return rows
-
-
-def simulation_json(study: Study) -> dict[str, Any]:
-    simulation, agreement = study.simulation, study.simulation.agreement
-    calibrated = study.calibrated.agreement
-    return {
-        "policy": simulation.policy.name,
-        **extent_json(simulation.snapshot),
-        "limited": simulation.limited,
-        "limited_share": simulation.limited_share,
-        "limited_callers": simulation.limited_clients,
-        "delayed": simulation.delayed,
-        "unchecked": simulation.unchecked,
-        "observed_limited": agreement.observed,
-        "agreement": agreement.share,
-        "missed": agreement.missed,
-        "extra": agreement.extra,
-        "calibration": {**vars(calibrated), "agreement": calibrated.share, "hints": study.hints},
-        "problems": simulation.problems,
-        "over_budget": study.breaches,
-        "plan": study.plan,
-        "forecast": study.forecast
-        and {k: v for k, v in vars(study.forecast).items() if k != "clients"},
-        "explanation": study.explanation,
-        "limits": simulation.by_limit(),
-        "routes": simulation.by_route(),
-        "timeline": simulation.by_time(),
-        "callers": _callers(study),
-    }
 
 
 def _plan_blocks(plan: Plan) -> Iterator[Block]:

@@ -1,13 +1,14 @@
 """What a store holds, and what an ingest added to it."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from gateaudit.core.sql import Row
+from gateaudit.core.times import from_us
+from gateaudit.core.units import SECOND, format_duration
 from gateaudit.ingest.run import Ingested
-from gateaudit.ingest.store.snapshot import Row, Snapshot
-from gateaudit.ingest.store.window import from_us
-from gateaudit.policies.units import SECOND, format_duration
 from gateaudit.reports.document import Block, Heading, Item, Table, cell, counted
+from gateaudit.store.health import health_of
+from gateaudit.store.snapshot import Snapshot
 
 _WANTED = {
     "caller": "the API key or consumer name, for limits by caller and for retries",
@@ -55,27 +56,21 @@ def source_rows(snapshot: Snapshot, most: int) -> list[Row]:
 
 def extent_line(snapshot: Snapshot) -> str:
     count, first, last = snapshot.extent
-    span = f" from {cell(from_us(first))} to {cell(from_us(last))} UTC" if first and last else ""
-    rejected = f", {counted(snapshot.rejected_lines, 'rejected line')}" if snapshot.rejected else ""
+    span = f" from {cell(from_us(first))} to {cell(from_us(last))} UTC" if count else ""
+    rejected = (
+        f", {counted(health_of(snapshot).rejected_lines, 'rejected line')}"
+        if health_of(snapshot).rejected
+        else ""
+    )
     return f"{counted(count, 'request')}{span}{rejected}"
 
 
-def extent_json(snapshot: Snapshot) -> dict[str, Any]:
-    count, first, last = snapshot.extent
-    return {
-        "requests": count,
-        "rejected_lines": snapshot.rejected_lines,
-        "first_arrival": first and from_us(first),
-        "last_arrival": last and from_us(last),
-        "rejected": snapshot.rejected,
-    }
-
-
 def rejected_blocks(snapshot: Snapshot) -> Iterator[Block]:
-    if snapshot.rejected:
+    if health_of(snapshot).rejected:
         yield Heading("Rejected lines")
         rows = [
-            (r.lines, f"{r.file}:{r.first_line}", f"the line {r.reason}") for r in snapshot.rejected
+            (r.lines, f"{r.file}:{r.first_line}", f"the line {r.reason}")
+            for r in health_of(snapshot).rejected
         ]
         yield Table(("lines", "first at", "reason"), rows)
 
@@ -100,9 +95,3 @@ def ingest_document(ingested: Ingested, snapshot: Snapshot) -> Iterator[Block]:
     yield f"The store holds {extent_line(snapshot)}"
     yield from rejected_blocks(snapshot)
     yield from problem_blocks(lacks(snapshot), "For a full audit, also log")
-
-
-def ingest_json(ingested: Ingested, snapshot: Snapshot, problems: list[str]) -> dict[str, Any]:
-    own = {"files": ingested.files, "added": ingested.added, "repeated": ingested.repeated}
-    rest = {"formats": ingested.formats, "lacks": lacks(snapshot), "problems": problems}
-    return own | extent_json(snapshot) | rest

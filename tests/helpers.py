@@ -16,10 +16,10 @@ from unittest import mock
 import pytest
 import yaml
 
+from gateaudit.audit.loading import parse_policy
+from gateaudit.audit.opening import open_snapshot
 from gateaudit.cli.main import run
-from gateaudit.ingest.capture.plan import ReadOptions
-from gateaudit.policies.loader import parse_policy
-from gateaudit.policies.logs import open_logs
+from gateaudit.store.plan import ReadOptions
 
 ROOT = Path(__file__).parent.parent
 CASES = Path(__file__).parent / "cases"
@@ -116,8 +116,8 @@ def combined(count, first=0):
 
 
 def rows_of(content, sql="FROM requests ORDER BY id", name="test.log", **options):
-    with open_logs([write(name, content)], options=ReadOptions(**options)) as snapshot:
-        return snapshot.rows(sql)
+    with open_snapshot([write(name, content)], options=ReadOptions(**options)) as snapshot:
+        return snapshot.database.rows(sql)
 
 
 def policy_of(*limits, **more):

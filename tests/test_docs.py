@@ -10,14 +10,16 @@ import pytest
 import typer.main
 import yaml
 
+from gateaudit.audit.loading import load_policy
+from gateaudit.audit.rules.base import Rule
+from gateaudit.audit.rules.registry import KINDS
 from gateaudit.cli.main import app
 from gateaudit.ingest.formats.definition import Definition
-from gateaudit.ingest.store.schema import STORED_COLUMNS
-from gateaudit.policies.limits import OWN_KEYS, Limit
-from gateaudit.policies.loader import load_policy, preset_names
+from gateaudit.policies.limits import ALGORITHM_KEYS, Limit
+from gateaudit.policies.loader import preset_names
 from gateaudit.policies.match import Match
-from gateaudit.policies.rules.base import Rule
-from gateaudit.policies.rules.registry import KINDS
+from gateaudit.replay.algorithms.registry import ALGORITHMS
+from gateaudit.store.schema import STORED_COLUMNS
 from tests.helpers import ROOT, cli, native, process, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -86,10 +88,10 @@ def test_the_example_format_is_a_valid_definition():
 def test_the_manual_names_every_rule_setting_algorithm_and_column():
     in_presets = {rule for name in preset_names() for rule in load_policy(name).rules}
     settings = {key for kind in KINDS.values() for key in kind.model_fields}
-    algorithm_keys = {key for keys in OWN_KEYS.values() for key in keys}
+    algorithm_keys = set(ALGORITHM_KEYS)
     for page, names in {
         "rules": {*KINDS, *in_presets, *settings} - set(Rule.model_fields) - {"message"},
-        "replay": {*OWN_KEYS, *algorithm_keys},
+        "replay": {*ALGORITHMS, *algorithm_keys},
         "policies": {*Limit.model_fields, *Match.model_fields} - algorithm_keys,
         "store": set(STORED_COLUMNS) - {"source", "record"},
     }.items():

@@ -3,10 +3,10 @@
 import streamlit as st
 
 from gateaudit.dashboard import context, widgets
-from gateaudit.policies.review import requests
-from gateaudit.policies.review.usage import Usage
 from gateaudit.reports import figures
 from gateaudit.reports.document import Percent, cell
+from gateaudit.reports.questions import lookup
+from gateaudit.reports.questions.usage import Usage
 
 LISTED, IN_HEAT_MAP, MOST_RETRIES = 500, 25, 2000
 chosen = context.current()
@@ -77,13 +77,13 @@ def one(name: str) -> None:
     with left:
         st.subheader("Routes", anchor=False)
         widgets.table(
-            requests.routes(chosen.view, 50),
+            lookup.routes(chosen.view, 50),
             "routes",
             lambda row: widgets.open_page("requests", route=row["route"] or "", find=""),
         )
     with right:
         st.subheader("Retries after a refusal", anchor=False)
-        if len(timeline := requests.retry_timeline(chosen.view, MOST_RETRIES)):
+        if len(timeline := lookup.retry_timeline(chosen.view, MOST_RETRIES)):
             widgets.chart(figures.retries(timeline), "retries")
             widgets.csv_download(
                 "Download the timeline for this customer", "retries.csv", timeline.to_reader

@@ -5,6 +5,7 @@ import streamlit as st
 from gateaudit.dashboard import context, widgets
 from gateaudit.reports.document import cell
 from gateaudit.reports.store import extent_line, lacks, source_rows
+from gateaudit.store.health import health_of
 
 chosen = context.current()
 snapshot = chosen.snapshot
@@ -14,19 +15,19 @@ widgets.metrics(
     {
         "Requests": cell(snapshot.requests),
         "Sources": cell(len(snapshot.sources)),
-        "Rejected lines": cell(snapshot.rejected_lines),
+        "Rejected lines": cell(health_of(snapshot).rejected_lines),
     }
 )
-if snapshot.problems:
+if health_of(snapshot).problems:
     st.warning("This data cannot prove anything clean.")
-if snapshot.problems or snapshot.notes:
-    widgets.lines([*snapshot.problems, *snapshot.notes])
+if health_of(snapshot).problems or health_of(snapshot).notes:
+    widgets.lines([*health_of(snapshot).problems, *health_of(snapshot).notes])
 
 st.subheader("Sources", anchor=False)
 widgets.table(source_rows(snapshot, 1000))
-if snapshot.rejected:
+if health_of(snapshot).rejected:
     st.subheader("Rejected lines", anchor=False)
-    widgets.table([vars(each) for each in snapshot.rejected])
+    widgets.table([vars(each) for each in health_of(snapshot).rejected])
 if missing := lacks(snapshot):
     st.subheader("For a full audit, also log", anchor=False)
     widgets.lines(f"• {each}" for each in missing)

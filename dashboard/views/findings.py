@@ -3,12 +3,12 @@
 import streamlit as st
 
 from gateaudit.dashboard import context, widgets
-from gateaudit.policies.review.findings import narrowed, requests_of, trends
-from gateaudit.policies.review.traffic import timeline
-from gateaudit.policies.rules.base import SEVERITIES
+from gateaudit.policies.rule_settings import SEVERITIES
 from gateaudit.reports import figures
 from gateaudit.reports.audit import details, headline, verdict
 from gateaudit.reports.html import to_html
+from gateaudit.reports.questions.findings import narrowed, requests_of, trends
+from gateaudit.reports.questions.traffic import timeline
 
 BUCKETS = 100
 chosen = context.current()

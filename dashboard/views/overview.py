@@ -4,16 +4,17 @@ from typing import Any
 
 import streamlit as st
 
+from gateaudit.core.buckets import bucket_around
+from gateaudit.core.errors import CLEAN, FINDINGS
+from gateaudit.core.times import from_us
 from gateaudit.dashboard import context, stores, widgets
-from gateaudit.ingest.errors import CLEAN, FINDINGS
-from gateaudit.ingest.store.window import from_us
-from gateaudit.policies.review import traffic
-from gateaudit.policies.review.usage import Usage
-from gateaudit.policies.timeline import bucket_around
 from gateaudit.policies.view import View
 from gateaudit.reports import figures
 from gateaudit.reports.audit import verdict
 from gateaudit.reports.document import Percent, cell, change
+from gateaudit.reports.questions import traffic
+from gateaudit.reports.questions.usage import Usage
+from gateaudit.store.health import health_of
 
 BUCKETS = 100
 chosen = context.current()
@@ -100,7 +101,7 @@ show(
         else ""
     )
 )
-if unchecked or audit.snapshot.problems:
+if unchecked or health_of(audit.snapshot).problems:
     st.subheader("Could not be checked", anchor=False)
-    widgets.lines(audit.snapshot.problems)
+    widgets.lines(health_of(audit.snapshot).problems)
     widgets.table(unchecked)

@@ -4,11 +4,11 @@ from typing import Any
 
 import streamlit as st
 
+from gateaudit.core.errors import PolicyError
 from gateaudit.dashboard import context, widgets
-from gateaudit.ingest.errors import PolicyError
-from gateaudit.policies.review.requests import search
-from gateaudit.policies.whatif.explain import explain
+from gateaudit.replay.whatif.explain import explain
 from gateaudit.reports.document import cell
+from gateaudit.reports.questions.lookup import search
 from gateaudit.reports.simulation import explanation_blocks
 
 LISTED = 500

@@ -3,10 +3,9 @@
 import streamlit as st
 
 from gateaudit.dashboard import context, widgets
-from gateaudit.policies.review.warnings import Warnings
-from gateaudit.policies.timeline import bucket_us
 from gateaudit.reports import figures
 from gateaudit.reports.document import cell
+from gateaudit.reports.questions.warnings import Warnings
 
 BUCKETS, LISTED = 150, 1000
 chosen = context.current()
@@ -39,7 +38,9 @@ widgets.metrics(
     }
 )
 widgets.chart(
-    figures.warnings(warnings.timeline(BUCKETS), chosen.span, bucket_us(chosen.snapshot, BUCKETS)),
+    figures.warnings(
+        warnings.timeline(BUCKETS), chosen.span, chosen.snapshot.extent.bucket_us(BUCKETS)
+    ),
     "warnings",
 )
 each, by_text, by_caller, by_route = st.tabs(["Each warning", "By text", "By caller", "By route"])

@@ -4,10 +4,9 @@ import streamlit as st
 
 from gateaudit.dashboard import candidate, context, widgets
 from gateaudit.policies.loader import policy_yaml
-from gateaudit.policies.timeline import bucket_us
-from gateaudit.policies.whatif.forecast import BEHAVIOURS, forecast
-from gateaudit.policies.whatif.recommend import Target, recommend
-from gateaudit.policies.whatif.sweep import around
+from gateaudit.replay.whatif.forecast import BEHAVIOURS, forecast
+from gateaudit.replay.whatif.recommend import Target, recommend
+from gateaudit.replay.whatif.sweep import around
 from gateaudit.reports import figures
 from gateaudit.reports.advice import recommendation_document
 from gateaudit.reports.document import Percent, cell
@@ -52,7 +51,10 @@ with results:
 if impact.open:
     with impact:
         figure = figures.refusals(
-            result.calibrated.by_time(), simulation.by_time(), chosen.span, bucket_us(snapshot, 60)
+            result.calibrated.by_time(),
+            simulation.by_time(),
+            chosen.span,
+            snapshot.extent.bucket_us(60),
         )
         if simulation.limited + plan.limited_before:
             widgets.chart(figure, "refusals")

@@ -4,15 +4,15 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+from gateaudit.core.distinct import Inputs
+from gateaudit.core.sql import NULL, Sql, call, case, concat, joined, mapped, when
 from gateaudit.ingest.capture.masking import Masker, keyed_hash
-from gateaudit.ingest.sql import Steps, case, extract, literal, matches, substitute
-
-EMPTY = "empty"
-"""A whole, empty body if the file shows bodies anywhere, and otherwise not logged."""
+from gateaudit.store.schema import EMPTY_BODY
 
 MAX_SHAPE_BYTES = 1 << 16
 # Headers, which some formats count into the size, are taken to be smaller than this.
 _HEADER_BYTES = 8192
+_BAD_BYTE = "\ufffd"
 _KEY = r'"((?:[^"\\]|\\.)*)":'
 _SEPARATORS = r"[\s_.,:-]"
 # Keys that may be data: ids, addresses or tokens.
@@ -24,68 +24,64 @@ DATA_LIKE = (
 
 @dataclass(frozen=True)
 class Body:
-    """SQL names for one side's body."""
+    """The request's or the response's body."""
 
-    text: str
-    is_json: str
-    state: str
-    has_bom: str
+    text: Sql
+    is_json: Sql
+    state: Sql
+    has_bom: Sql
 
-    def field(self, *paths: str) -> list[str]:
-        """Dotted fields. The cheap search for the name spares most bodies a second parse."""
-        return [
-            f"CASE WHEN {self.is_json} AND contains({self.text}, {literal(path.split('.')[-1])}) "
-            f"THEN json_extract_string({self.text}, {literal('/' + path.replace('.', '/'))}) END"
-            for path in paths
-        ]
+    def field(self, path: str) -> Sql:
+        """A dotted field. The cheap search for its name spares most bodies a second parse."""
+        value = call("json_extract_string", self.text, "/" + path.replace(".", "/"))
+        return when(self.is_json & self.text.contains(path.split(".")[-1]), value)
 
-    def canonical(self) -> str:
+    def canonical(self) -> Sql:
         """Spacing, key order and the random boundary of a form do not make two bodies differ."""
-        boundary = extract(self.text, r"^(--\S+)")
-        form = f"coalesce(replace({self.text}, {boundary}, '--'), {self.text})"
-        normal = f"json_normalize({self.text})::VARCHAR"
-        return case([(self.is_json, normal), (f"{self.text} ^@ '--'", form)], self.text)
+        text = self.text
+        form = text.replace(text.extract(r"^(--\S+)"), "--").or_else(text)
+        normal = call("json_normalize", text).cast("VARCHAR")
+        return case([(self.is_json, normal), (text.starts_with("--"), form)], text)
 
 
-def read_body(steps: Steps, raw: str, size: str, wire_size: str, if_empty: str) -> Body:
+def read_body(raw: Sql, size: Sql, wire_size: Sql, if_empty: str | None) -> Body:
     """`if_empty` is the state of an empty body whose size is not logged."""
-    has_bom = steps.let(f"{raw} ^@ chr(65279)")
-    text = steps.let(case([(has_bom, f"{raw}[2:]"), (f"{raw} = '-'", "''")], raw))
-    is_json = steps.let(f"{text} <> '' AND json_valid({text})")
-    opens = matches(text, r"^\s*[{\[]")
-    length = f"strlen({raw})"
+    has_bom = raw.starts_with("\ufeff").shared()
+    text = case([(has_bom, raw.items(2)), (raw.eq("-"), "")], raw).shared()
+    is_json = (text.ne("") & call("json_valid", text)).shared()
+    opens_json = text.matches(r"^\s*[{\[]")
     state = case(
         [
-            (f"{text} IS NULL", case([(f"{size} = 0", literal(EMPTY))])),
-            (f"{text} = ''", case([(f"{size} = 0", "'whole'"), (f"{size} IS NULL", if_empty)])),
-            (f"{is_json} AND ({text} ^@ '{{' OR {opens})", "'whole'"),
-            (matches(text, r"(?i)^[\[<(]?(?:redacted|filtered|omitted|\*+)[\]>)]?$"), "NULL"),
-            (matches(text, r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"), "'binary'"),
-            (f"ends_with({text}, chr(65533)) OR {size} > {length}", "'cut'"),
-            (f"{size} = {length}", "'whole'"),
-            (f"{wire_size} > {length} + {_HEADER_BYTES}", "'cut'"),
-            (matches(text, r"(?i)(?:\.\.\.|…|[\[<(]truncated[\]>)])\s*$"), "'cut'"),
-            (f"{opens} AND NOT ends_with({text}, e'}}\\n')", "'cut'"),
+            (text.is_null(), when(size.eq(0), EMPTY_BODY)),
+            (text.eq(""), case([(size.eq(0), "whole"), (size.is_null(), if_empty)])),
+            (is_json & (text.starts_with("{") | opens_json), "whole"),
+            (text.matches(r"(?i)^[\[<(]?(?:redacted|filtered|omitted|\*+)[\]>)]?$"), NULL),
+            (text.matches(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"), "binary"),
+            (text.ends_with(_BAD_BYTE) | (size > raw.size()), "cut"),
+            (size.eq(raw.size()), "whole"),
+            (wire_size > raw.size() + _HEADER_BYTES, "cut"),
+            (text.matches(r"(?i)(?:\.\.\.|…|[\[<(]truncated[\]>)])\s*$"), "cut"),
+            (opens_json & ~text.ends_with("}\n"), "cut"),
         ],
-        "'whole'",
+        "whole",
     )
-    return Body(text, is_json, steps.let(state), has_bom)
+    return Body(text, is_json, state.shared(), has_bom)
 
 
-def is_utf8(body: Body, size: str) -> str:
+def is_utf8(body: Body, size: Sql) -> Sql:
     """A bad byte was replaced when the log was read, which made the text longer than its size.
 
     At the very end it may be a character that the log cut in half.
     """
-    bad = f"contains(rtrim({body.text}, chr(65533)), chr(65533))"
-    fine = f"NOT {bad} OR coalesce({size} = strlen({body.text}), false)"
-    return case([(f"contains({body.text}, chr(65533))", fine)], "true")
+    has_bad_byte = call("rtrim", body.text, _BAD_BYTE).contains(_BAD_BYTE)
+    is_fine = ~has_bad_byte | size.eq(body.text.size()).is_true()
+    return when(body.text.contains(_BAD_BYTE), is_fine, True)
 
 
-def shape(steps: Steps, body: Body) -> str:
+def shape(body: Body) -> Sql:
     """The type under each key, as JSON. NULL if the body is not JSON, or has too many keys."""
-    found = steps.let(case([(body.is_json, f"json_structure({body.text})::VARCHAR")]))
-    return steps.let(case([(f"strlen({found}) <= {MAX_SHAPE_BYTES}", found)]))
+    found = when(body.is_json, call("json_structure", body.text).cast("VARCHAR")).shared()
+    return when(found.size() <= MAX_SHAPE_BYTES, found).shared()
 
 
 def plain_key(name: str) -> str:
@@ -98,21 +94,20 @@ def hashed_key(name: str, hash_key: str) -> str:
     return "#" + hashlib.sha256((hash_key + plain_key(name)).encode()).hexdigest()[:16]
 
 
-def _key_entry(name: str, hash_key: str) -> str:
-    plain = substitute(f"lower({name})", _SEPARATORS, "")
-    return case([(matches(name, DATA_LIKE), f"'#' || {keyed_hash(hash_key, plain)}")], plain)
+def _key_entry(name: Sql, hash_key: str) -> Sql:
+    plain = name.lower().substitute(_SEPARATORS, "")
+    return when(name.matches(DATA_LIKE), concat("#", keyed_hash(hash_key, plain)), plain)
 
 
-def kept_structure(steps: Steps, masker: Masker, hash_key: str) -> dict[str, str]:
-    shape = steps.let(masker.mask_known(steps, "shape"))
-    loose = steps.let(masker.mask_known(steps, "loose_keys"))
-    names = f"regexp_extract_all(concat({shape}, ' ', {loose}), {literal(_KEY)}, 1)"
-    entries = f"list_transform({names}, lambda name: {_key_entry('name', hash_key)})"
+def kept_structure(inputs: Inputs, masker: Masker, hash_key: str) -> dict[str, Sql]:
+    shape, loose = (masker.mask_known(inputs[each]).shared() for each in ("shape", "loose_keys"))
+    names = joined(" ", [shape, loose]).extract_all(_KEY)
+    entries = call("list_distinct", mapped(names, lambda name: _key_entry(name, hash_key)))
+    listed = call("array_to_string", call("list_sort", entries), ",").unless("")
     any_text = r'(?:[^"\\]|\\.)*'
-    shape = steps.let(substitute(shape, rf'"{any_text}(?:\\.|{DATA_LIKE}){any_text}":', '"{id}":'))
-    too_deep = matches(shape, r'(?:\{"[^"]*":|\[){100}')
+    shape = shape.substitute(rf'"{any_text}(?:\\.|{DATA_LIKE}){any_text}":', '"{id}":').shared()
+    too_deep = shape.matches(r'(?:\{"[^"]*":|\[){100}')
     return {
-        "response_shape": case([(f"json_valid({shape}) AND NOT {too_deep}", shape)]),
-        "response_keys": f"',' || nullif(array_to_string(list_sort(list_distinct({entries})), "
-        "','), '') || ','",
+        "response_shape": when(call("json_valid", shape) & ~too_deep, shape),
+        "response_keys": concat(",", listed, ","),
     }

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.ingest.capture.plan import Secret
-from gateaudit.ingest.distinct import Columns, compute, spread
-from gateaudit.ingest.sql import Connection, Steps, case, literal, matches, substitute
+from gateaudit.core.arrays import Columns
+from gateaudit.core.distinct import compute, spread
+from gateaudit.core.sql import Database, Sql, call, column, concat, private, when
+from gateaudit.store.plan import Secret
 
 MASK = "***"
 MAX_KEPT_CHARACTERS = 500
@@ -39,44 +40,47 @@ class Masker:
         self.known = "|".join(each.detector for each in self._secrets)
         """Matches any text that holds a secret of a known pattern."""
 
-    def mask_known(self, steps: Steps, text: str) -> str:
+    def mask_known(self, text: Sql) -> Sql:
         for secret in self._secrets:
-            text = steps.let(text)
-            masked = substitute(text, secret.pattern, MASK)
-            text = case([(matches(text, secret.detector), masked)], text)
+            text = text.shared()
+            text = when(text.matches(secret.detector), text.substitute(secret.pattern, MASK), text)
         return text
 
-    def mask_opaque(self, steps: Steps, text: str) -> str:
+    def mask_opaque(self, text: Sql) -> Sql:
         """Also masks what merely looks random. UUIDs and 24-digit object ids are left as ids."""
-        # RE2 cannot look ahead, so long runs are fenced first and then judged one by one.
-        text = substitute(self.mask_known(steps, text), r"[\x01\x02]", "")
-        text = substitute(text, r"[\w-]{20,}", "\x01\\0\x02")
-        text = substitute(text, rf"\x01({UUID}|[0-9a-f]{{24}})\x02", r"\1")
         mixed = r"(?:[\w-]*?(?:[A-Za-z]\d|\d[A-Za-z])){3}"
         random = rf"{mixed}|[\w-]*(?:\d{{20}}|_[A-Za-z0-9]{{20}}|[A-Z]{{12}}|[a-z]{{32}})"
-        return substitute(substitute(text, rf"\x01(?:{random})[\w-]*\x02", MASK), r"[\x01\x02]", "")
+        # RE2 cannot look ahead, so long runs are fenced first and then judged one by one.
+        return (
+            self.mask_known(text)
+            .substitute(r"[\x01\x02]", "")
+            .substitute(r"[\w-]{20,}", "\x01\\0\x02")
+            .substitute(rf"\x01({UUID}|[0-9a-f]{{24}})\x02", r"\1")
+            .substitute(rf"\x01(?:{random})[\w-]*\x02", MASK)
+            .substitute(r"[\x01\x02]", "")
+        )
 
     def is_suspect(self, values: pa.Array, *, free_text: bool) -> pa.Array:
         pattern = f"{self.known}|{MAYBE_OPAQUE}|{_LABELLED}" if free_text else self.known
         too_long = pc.greater(pc.binary_length(values), MAX_KEPT_CHARACTERS)
         return pc.or_(pc.match_substring_regex(values, pattern), too_long).fill_null(False)
 
-    def masked(self, cursor: Connection, columns: Columns, *, free_text: bool) -> Columns:
+    def masked(self, database: Database, columns: Columns, *, free_text: bool) -> Columns:
         """Ids look random by nature, so only `free_text` is masked for its looks."""
         if not columns:
             return {}
-        encoded = {name: _values_and_codes(column) for name, column in columns.items()}
+        encoded = {name: _values_and_codes(each) for name, each in columns.items()}
         values = pa.concat_arrays([each for each, _ in encoded.values()])
         suspect = self.is_suspect(values, free_text=free_text)
         if not suspect.true_count:
             return columns
-        steps = Steps()
+        text = column("text")
         if free_text:
-            text = self.mask_opaque(steps, substitute("text", _LABELLED, rf"\1{MASK}"))
+            text = self.mask_opaque(text.substitute(_LABELLED, rf"\1{MASK}"))
         else:
-            text = self.mask_known(steps, "text")
-        outputs = {"text": f"left({text}, {MAX_KEPT_CHARACTERS})"}
-        fixed = compute(cursor, {"text": values.filter(suspect)}, steps, outputs)["text"]
+            text = self.mask_known(text)
+        outputs = {"text": call("left", text, MAX_KEPT_CHARACTERS)}
+        fixed = compute(database, {"text": values.filter(suspect)}, lambda _: outputs)["text"]
         values = pc.replace_with_mask(values, suspect, fixed)
         result = {}
         for name, (own, codes) in encoded.items():
@@ -85,31 +89,30 @@ class Masker:
         return result
 
 
-def _values_and_codes(column: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-    if pa.types.is_dictionary(column.type):
-        return column.dictionary, column.indices
-    return column, None
+def _values_and_codes(texts: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+    if pa.types.is_dictionary(texts.type):
+        return texts.dictionary, texts.indices
+    return texts, None
 
 
-def holds(text: str, credential: str) -> str:
+def holds(text: Sql, credential: Sql) -> Sql:
     """A short or plain word, such as the `undefined` of a broken client, is no credential."""
-    plausible = f"strlen({credential}) >= 16 OR {matches(credential, '[0-9_-]')}"
-    return f"CASE WHEN contains({text}, {credential}) THEN {plausible} ELSE false END"
+    plausible = (credential.size() >= 16) | credential.matches("[0-9_-]")
+    return when(text.contains(credential), plausible, False)
 
 
-def lowered_unless_secret(host: str, secrets: str) -> str:
+def lowered_unless_secret(host: Sql, secrets: str) -> Sql:
     """In lower case, a secret would pass for a host name and no longer match its pattern."""
-    return case([(f"NOT {matches(host, secrets)}", f"lower({host})")])
+    return when(~host.matches(secrets), host.lower())
 
 
-def scrubbed(steps: Steps, text: str, credentials: Iterable[str]) -> str:
+def scrubbed(text: Sql, credentials: Iterable[Sql]) -> Sql:
     """Masks the request's own credentials, whatever they look like."""
     for credential in credentials:
-        text = steps.let(text)
-        masked = f"replace({text}, {credential}, {literal(MASK)})"
-        text = case([(holds(text, credential), masked)], text)
+        text = text.shared()
+        text = when(holds(text, credential), text.replace(credential, MASK), text)
     return text
 
 
-def keyed_hash(key: str, text: str) -> str:
-    return f"left(sha256({literal(key)} || {text}), 16)"
+def keyed_hash(key: str, text: Sql) -> Sql:
+    return call("left", call("sha256", concat(private(key), text)), 16)

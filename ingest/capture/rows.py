@@ -1,22 +1,21 @@
 """The first query of a block: everything that differs from request to request.
 
-Bodies end here, but for the few that need a closer search. Credentials go on to be fingerprinted.
+No body gets past it, except the few that need a closer search. Credentials do, to be fingerprinted.
 """
 
 import re
 
 import pyarrow as pa
 
+from gateaudit.core.sql import FALSE, NULL, Sql, any_of, case, first_of, joined, when
 from gateaudit.ingest.capture import bodies, search
 from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED, bare_credential
 from gateaudit.ingest.capture.masking import MASK, Masker, holds, keyed_hash, scrubbed
-from gateaudit.ingest.capture.plan import Probe, ReadOptions
 from gateaudit.ingest.parse.fields import Fields
 from gateaudit.ingest.parse.headers import HeaderReader
 from gateaudit.ingest.parse.times import http_date_us
-from gateaudit.ingest.sql import any_of, case, extract, first_of, literal, matches
-
-Sql = dict[str, str | None]
+from gateaudit.store.plan import Probe, ReadOptions
+from gateaudit.store.schema import EMPTY_BODY
 
 _RETRY_FIELDS = (
     "retry_after",
@@ -27,13 +26,12 @@ _RETRY_FIELDS = (
     "error.details.retryAfterSeconds",
     "details.retryAfterSeconds",
 )
-_NO_SIZE = "NULL::BIGINT"
 
 
 class RowCapture:
     def __init__(self, fields: Fields, options: ReadOptions, masker: Masker, key: str) -> None:
         self._fields, self._options, self._masker, self._key = fields, options, masker, key
-        self._steps, self._text, self._let = fields.steps, fields.text, fields.let
+        self._text = fields.text
         self._headers = {"request": fields.request_headers, "response": fields.response_headers}
         self._bodies: dict[str, bodies.Body] = {}
         request = fields.request_headers
@@ -44,46 +42,44 @@ class RowCapture:
             "basic_user": self._text("basic_user"),
         }
         self._credentials = {
-            name: bare_credential(self._steps, value)
+            name: bare_credential(value)
             for name, value in self._sent.items()
-            if value and not (name == "basic_user" and options.basic_user_is_name)
+            if not value.is_absent and not (name == "basic_user" and options.basic_user_is_name)
         }
 
-    def columns(self) -> Sql:
+    def columns(self) -> dict[str, Sql]:
         found = self._caller() | self._exchange() | self._header_names()
         if self._options.capture.bodies:
             found |= self._request_body() | self._response_body()
         return found | self._kept_values() | self._probes()
 
-    def _scrubbed(self, text: str | None) -> str | None:
-        return text and scrubbed(self._steps, text, self._credentials.values())
+    def _scrubbed(self, text: Sql) -> Sql:
+        return scrubbed(text, self._credentials.values())
 
-    def _caller(self) -> Sql:
-        url = list(filter(None, [self._text("request"), self._text("path"), self._text("query")]))
+    def _caller(self) -> dict[str, Sql]:
+        url = [self._text("request"), self._text("path"), self._text("query")]
         in_url = {
-            name: self._steps.let(any_of(holds(part, credential) for part in url))
+            name: any_of(holds(part, credential) for part in url).shared()
             for name, credential in self._credentials.items()
         }
-        own = [(in_url[name], credential) for name, credential in self._credentials.items()]
-        is_user = in_url.get("basic_user")
         trusts = self._options.trusted_proxies
         return {
             **self._sent,
             "name": self._text("caller"),
             "tier": self._scrubbed(self._text("tier")),
             "address": self._fields.address,
-            "forwarded": self._headers["request"].value("x-forwarded-for") if trusts else None,
-            "own_credential": case(own) if own else None,
-            "own_is_user": is_user and case([(is_user, "'yes'")]),
+            "forwarded": self._headers["request"].value("x-forwarded-for") if trusts else NULL,
+            "own_credential": case((in_url[n], each) for n, each in self._credentials.items()),
+            "own_is_user": when(in_url.get("basic_user", FALSE), "yes"),
         }
 
-    def _exchange(self) -> Sql:
+    def _exchange(self) -> dict[str, Sql]:
         fields, text, size = self._fields, self._text, self._fields.size
         host = first_of(text("host"), fields.request_headers.value("host", ":authority"))
         return {
             "reject": fields.reject(),
             "time_us": fields.arrival_us,
-            "duration_ms": fields.duration_us and f"{fields.duration_us} / 1000",
+            "duration_ms": fields.duration_us / 1000,
             **fields.time_facts(),
             "request": text("request"),
             "method": text("method"),
@@ -97,11 +93,11 @@ class RowCapture:
             "response_bytes": size(text("response_bytes"), text("response_wire_bytes")),
         }
 
-    def _request_body_size(self) -> str | None:
+    def _request_body_size(self) -> Sql:
         length = self._headers["request"].value("content-length")
         return self._fields.size(self._text("request_bytes"), length)
 
-    def _header_names(self) -> Sql:
+    def _header_names(self) -> dict[str, Sql]:
         names = [name for each in self._headers.values() for name in each.names]
         known = self._masker.is_suspect(pa.array(names, pa.string()), free_text=False).to_pylist()
         # A header's name can be a secret too. Real names are words, with few digits.
@@ -114,132 +110,127 @@ class RowCapture:
         def shown(name: str) -> str:
             return MASK if name in unsafe else name
 
-        found: Sql = {}
+        found = {}
         for side, headers in self._headers.items():
             found[f"{side}_header_names"] = headers.present(shown)
             found[f"{side}_headers_logged"] = headers.logged(shown)
         return found
 
-    def _request_body(self) -> Sql:
-        if not (raw := self._text("request_body", keep_empty=True)):
+    def _request_body(self) -> dict[str, Sql]:
+        raw = self._text("request_body", keep_empty=True)
+        if raw.is_absent:
             return {}
         # nginx logs no body for a request that it answered without reading it.
-        if_empty = "'whole'" if self._fields.definition.logs_empty_bodies else "NULL"
+        if_empty = "whole" if self._fields.definition.logs_empty_bodies else None
         size, wire = self._request_body_size(), self._fields.size(self._text("request_wire_bytes"))
-        body = bodies.read_body(self._steps, raw, size or _NO_SIZE, wire or _NO_SIZE, if_empty)
-        self._bodies["request"], whole = body, f"{body.state} = 'whole'"
+        body = self._bodies["request"] = bodies.read_body(raw, size, wire, if_empty)
+        whole = body.state.eq("whole")
         content = keyed_hash(self._key, body.canonical())
         return {
-            "request_body_state": f"nullif({body.state}, {literal(bodies.EMPTY)})",
-            "request_body_bytes": first_of(size, case([(whole, f"strlen({raw})")])),
-            "request_body_hash": case([(f"{whole} AND {body.text} <> ''", content)]),
+            "request_body_state": body.state.unless(EMPTY_BODY),
+            "request_body_bytes": first_of(size, when(whole, raw.size())),
+            "request_body_hash": when(whole & body.text.ne(""), content),
         }
 
-    def _response_body(self) -> Sql:
-        if not (raw := self._text("response_body", keep_empty=True)):
+    def _response_body(self) -> dict[str, Sql]:
+        raw = self._text("response_body", keep_empty=True)
+        if raw.is_absent:
             return {}
         length = self._headers["response"].value("content-length")
-        size = self._fields.size(length, self._text("response_bytes")) or _NO_SIZE
-        wire = self._fields.size(self._text("response_wire_bytes")) or _NO_SIZE
-        body = bodies.read_body(self._steps, raw, size, wire, literal(bodies.EMPTY))
-        self._bodies["response"], shape = body, bodies.shape(self._steps, body)
-        doubtful = search.doubtful_body(body, shape, self._options.capture.searches)
+        size = self._fields.size(length, self._text("response_bytes"))
+        wire = self._fields.size(self._text("response_wire_bytes"))
+        body = self._bodies["response"] = bodies.read_body(raw, size, wire, EMPTY_BODY)
+        shape = bodies.shape(body)
         return {
             "response_body_state": body.state,
-            "shows_body": f"{body.text} <> ''",
+            "shows_body": body.text.ne(""),
             "response_has_bom": body.has_bom,
             "response_is_utf8": bodies.is_utf8(body, size),
             "shape": self._scrubbed(shape),
-            "doubtful_body": doubtful,
+            "doubtful_body": search.doubtful_body(body, shape, self._options.capture.searches),
         }
 
-    def _kept_values(self) -> Sql:
+    def _kept_values(self) -> dict[str, Sql]:
         request, response = self._headers.values()
-        failed = f"{self._fields.status or 'NULL'} >= 400"
-        error_code = body_delay = correlation = None
+        failed = self._fields.status >= 400
+        error_code = body_delay = correlation = NULL
         if body := self._bodies.get("response"):
-            code = self._steps.let(case([(failed, body.field("error.code")[0])]))
-            error_code = case([(f"NOT {code} ^@ '{{' AND NOT {code} ^@ '['", code)])
-            delay = f"try_cast({first_of(*body.field(*_RETRY_FIELDS))} AS DOUBLE)"
-            body_delay = self._let(case([(failed, delay)]))
-            named = extract(body.text, r'(?i)"correlation_?id"\s*:\s*"?([\w.:-]{1,128})["\s,}]')
-            correlation = case([(f"contains({body.text}, 'lation')", named)])
-        delay_s = self._let(first_of(self._retry_after_s(), body_delay))
+            code = when(failed, body.field("error.code")).shared()
+            error_code = when(~code.starts_with("{") & ~code.starts_with("["), code)
+            delay = first_of(*map(body.field, _RETRY_FIELDS)).try_cast("DOUBLE")
+            body_delay = when(failed, delay).shared()
+            named = body.text.extract(r'(?i)"correlation_?id"\s*:\s*"?([\w.:-]{1,128})["\s,}]')
+            correlation = when(body.text.contains("lation"), named)
+        delay_s = first_of(self._retry_after_s(), body_delay).shared()
         in_headers = (each.value("x-correlation-id") for each in (response, request))
         return {
             "request_content_type": self._media_type(request),
             "response_content_type": self._media_type(response),
             "error_code": self._scrubbed(error_code),
             "correlation_id": self._scrubbed(first_of(correlation, *in_headers)),
-            "retry_after_s": delay_s and case([(f"{delay_s} BETWEEN 0 AND 1e8", delay_s)]),
+            "retry_after_s": when(delay_s.between(0, 1e8), delay_s),
             "body_retry_after_s": body_delay,
             "advertised_limit": self._advertised("limit", "q"),
             "advertised_remaining": self._advertised("remaining", "r"),
         }
 
-    def _retry_after_s(self) -> str | None:
-        if not (header := self._headers["response"].value("retry-after")):
-            return None
-        answered = f"({self._fields.arrival_us} + coalesce({self._fields.duration_us or 0}, 0))"
-        until = self._steps.let(f"({http_date_us(header)} - {answered}) / 1e6")
-        return f"coalesce(try_cast({header} AS DOUBLE), {case([(f'{until} < 0', '0')], until)})"
+    def _retry_after_s(self) -> Sql:
+        header = self._headers["response"].value("retry-after")
+        answered = self._fields.arrival_us + self._fields.duration_us.or_else(0)
+        until = ((http_date_us(header) - answered) / 1e6).shared()
+        return first_of(header.try_cast("DOUBLE"), when(until < 0, 0, until))
 
-    def _media_type(self, headers: HeaderReader) -> str | None:
+    def _media_type(self, headers: HeaderReader) -> Sql:
         value = headers.value("content-type")
         # A multipart boundary is random, and would make every value distinct.
-        bare = value and case([(f"{value} ^@ 'multipart/'", f"split_part({value}, ';', 1)")], value)
-        return self._scrubbed(bare)
+        return self._scrubbed(when(value.starts_with("multipart/"), value.part(";", 1), value))
 
-    def _advertised(self, word: str, letter: str) -> str | None:
+    def _advertised(self, word: str, letter: str) -> Sql:
         """From `X-RateLimit-*` or any draft of the IETF fields."""
         response = self._headers["response"]
         own = response.value(f"x-ratelimit-{word}", f"x-rate-limit-{word}", f"ratelimit-{word}")
-        fields = filter(None, (response.value("ratelimit"), response.value("ratelimit-policy")))
+        fields = (response.value("ratelimit"), response.value("ratelimit-policy"))
         texts = [
             own,
-            own and extract(own, r"^(\d+) *[,;]"),
-            *(extract(each, rf"\b(?:{word}|{letter})=(\d+)") for each in fields),
+            own.extract(r"^(\d+) *[,;]"),
+            *(each.extract(rf"\b(?:{word}|{letter})=(\d+)") for each in fields),
         ]
-        return first_of(*(f"try_cast({each} AS INTEGER)" for each in texts if each))
+        return first_of(*(each.try_cast("INTEGER") for each in texts))
 
-    def _probes(self) -> Sql:
+    def _probes(self) -> dict[str, Sql]:
         capture = self._options.capture
-        found: Sql = {
-            each.column: self._probe(each) for each in sorted(capture.probes) if each.keep != "find"
-        }
-        if capture.searches and (text := self._let(self._headers["response"].text())):
-            found["doubtful_headers"] = search.doubtful(text, capture.searches)
-        if self._credentials and (capture.searches or self._bodies):
+        found = {e.column: self._probe(e) for e in sorted(capture.probes) if e.keep != "find"}
+        if capture.searches:
+            headers = self._headers["response"].text()
+            found["doubtful_headers"] = search.doubtful(headers, capture.searches)
+        if capture.searches or self._bodies:
             found["credential"] = first_of(*self._credentials.values())
         return found
 
-    def _probe(self, probe: Probe) -> str | None:
+    def _probe(self, probe: Probe) -> Sql:
         side, kind = probe.part.split("_")
-        values = [self._let(each) for each in self._probed(side, kind, probe)]
-        if not (first := self._let(first_of(*values))):
-            return None
+        values = [each.shared() for each in self._probed(side, kind, probe) if not each.is_absent]
+        first = first_of(*values).shared()
         if probe.keep == "test":
-            verdict = matches(first, probe.pattern)
+            verdict = first.matches(probe.pattern)
             # A value that the log withholds neither passes nor fails.
-            unless_withheld = [(verdict, "true"), (f"NOT {matches(first, REDACTED)}", "false")]
-            return case(unless_withheld) if kind == "header" else verdict
+            unless_withheld = case([(verdict, True), (~first.matches(REDACTED), False)])
+            return unless_withheld if kind == "header" else verdict
         if probe.keep == "hash":
-            parts = ", ".join(f"coalesce({each}, '')" for each in values if each)
-            whole = keyed_hash(self._key, f"concat_ws(chr(31), {parts})")
-            return case([(f"{first} IS NOT NULL", whole)])
+            whole = joined("\x1f", (each.or_else("") for each in values))
+            return when(first.is_not_null(), keyed_hash(self._key, whole))
         if probe.keep == "echo":
-            answer = self._headers["response"].value(*probe.names)
-            return answer and f"{first} = {answer}"
+            return first.eq(self._headers["response"].value(*probe.names))
         return self._scrubbed(first)
 
-    def _probed(self, side: str, kind: str, probe: Probe) -> list[str | None]:
+    def _probed(self, side: str, kind: str, probe: Probe) -> list[Sql]:
         if kind == "header":
             return [self._headers[side].value(name) for name in probe.names]
         if not (body := self._bodies.get(side)):
             return []
-        values = body.field(*probe.names) or [body.text]
+        values = list(map(body.field, probe.names)) or [body.text]
         if side == "response" and probe.keep == "hash":
             # Only changes create resources, so reads are spared a parse and a hash.
-            method = first_of(self._text("method"), self._text("request"), "''")
-            values = [case([(f"NOT {method} ^@ 'GET'", each)]) for each in values]
-        return [*values]
+            method = first_of(self._text("method"), self._text("request"), "")
+            return [when(~method.starts_with("GET"), each) for each in values]
+        return values

@@ -1,9 +1,13 @@
 """Method, host, path, query and route, with secrets masked."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import pyarrow.compute as pc
 
+from gateaudit.core.arrays import Columns, has_values
+from gateaudit.core.distinct import Inputs, PerDistinct, compute, compute_where, distinct, spread
+from gateaudit.core.sql import Database, Sql, any_of, call, case, concat, first_of, mapped, when
 from gateaudit.ingest.capture.masking import (
     JWT,
     MASK,
@@ -15,16 +19,7 @@ from gateaudit.ingest.capture.masking import (
     keyed_hash,
     lowered_unless_secret,
 )
-from gateaudit.ingest.capture.plan import Probe
-from gateaudit.ingest.distinct import (
-    Columns,
-    PerDistinct,
-    compute,
-    compute_where,
-    distinct,
-    spread,
-)
-from gateaudit.ingest.sql import Connection, Steps, case, extract, matches, substitute
+from gateaudit.store.plan import Probe
 
 URL_INPUTS = ("request", "method", "target", "query", "host", "own_credential", "own_is_user")
 MAX_URL_CHARACTERS = 2000
@@ -51,124 +46,123 @@ class UrlCapture:
     def __init__(self, masker: Masker, hash_key: str, probes: Iterable[Probe]) -> None:
         self._masker, self._key = masker, hash_key
         self._probes = sorted(each for each in probes if each.part == "url")
-        self._routes = PerDistinct(lambda *_: {"route": _route("path[:-2]")})
+        self._routes = PerDistinct(lambda inputs: {"route": _route(inputs["path"].items(1, -2))})
 
-    def __call__(self, cursor: Connection, inputs: Columns) -> Columns:
+    def __call__(self, database: Database, inputs: Columns) -> Columns:
         values, codes = distinct(inputs)
-        steps = Steps()
-        found = compute(cursor, values, steps, _parts(steps, self._masker))
-        suspect, url = found.pop("suspect").fill_null(False), found.pop("url")
-        if suspect.true_count:
+        found = compute(database, values, partial(_parts, masker=self._masker))
+        if "url" in found and (suspect := found["url"].is_valid()).true_count:
             own = {name: values[name] for name in ("own_credential", "own_is_user")}
-            steps = Steps()
-            outputs = _masked(steps, self._masker, self._key, self._probes)
+            formula = partial(_masked, masker=self._masker, key=self._key, probes=self._probes)
             for name, fixed in compute_where(
-                cursor, suspect, {"url": url, **own}, steps, outputs
+                database, suspect, {"url": found.pop("url"), **own}, formula
             ).items():
                 found[name] = pc.if_else(suspect, fixed, found[name]) if name in found else fixed
-        found |= self._routes(cursor, {"path": found["route"]})
-        return {n: spread(each, codes) for n, each in found.items() if each.null_count < len(each)}
+        if "route" in found:
+            found |= self._routes(database, {"path": found["route"]})
+        return {name: spread(each, codes) for name, each in found.items() if has_values(each)}
 
 
-def _parts(steps: Steps, masker: Masker) -> dict[str, str]:
-    words = steps.let("string_split(request, ' ')")
-    usual = steps.let(f"len({words}) = 3 AND {words}[2] ^@ '/'")
+def _parts(inputs: Inputs, masker: Masker) -> dict[str, Sql]:
+    request, query = inputs["request"], inputs["query"]
+    words = request.split(" ").shared()
+    is_usual = (call("len", words).eq(3) & words.item(2).starts_with("/")).shared()
     # API Gateway repeats the method, and clients send spaces, or no protocol.
     unusual = r"^[A-Za-z_-]+ +(?:[A-Z]+ )?((?:/|\*|\$|[\w.-]+:).*?)(?: HTTP/[\d.]+)? *$"
-    in_line = steps.let(case([(usual, f"{words}[2]")], extract("request", unusual)))
-    verb = steps.let(f"coalesce(method, CASE WHEN {in_line} IS NOT NULL THEN {words}[1] END)")
-    target = steps.let(f"coalesce({in_line}, target)")
-    absolute = steps.let(f"NOT {target} ^@ '/' AND contains({target}, '://')")
-    authority = steps.let(case([(absolute, extract(target, "://([^/?#]*)"))]))
-    local = substitute(substitute(target, "^[^/]*://[^/?#]*", "/"), "^//", "/")
-    local = steps.let(case([(absolute, local), (f"NOT {target} ^@ '{{'", target)]))
-    more = "CASE WHEN query ^@ '?' THEN query ELSE '?' || query END"
-    url = steps.let(
-        case([(f"query IS NULL OR contains({local}, '?')", local)], f"{local} || {more}")
-    )
-    path = steps.let(f"split_part({url}, '?', 1)")
-    has_password = steps.let(f"coalesce({matches(authority, ':.*@')}, false)")
-    host = steps.let(f"split_part(coalesce(host, {authority}), '@', -1)")
-    host = lowered_unless_secret(host, masker.known)
-    suspect = steps.let(
-        f"own_credential IS NOT NULL OR {has_password} OR strlen({url}) > {MAX_URL_CHARACTERS} "
-        f"OR {matches(url, f'{_SUSPECT}|{masker.known}')}"
-    )
+    in_line = when(is_usual, words.item(2), request.extract(unusual)).shared()
+    verb = first_of(inputs["method"], when(in_line.is_not_null(), words.item(1))).shared()
+    target = first_of(in_line, inputs["target"]).shared()
+    is_absolute = (~target.starts_with("/") & target.contains("://")).shared()
+    authority = when(is_absolute, target.extract("://([^/?#]*)")).shared()
+    local = target.substitute("^[^/]*://[^/?#]*", "/").substitute("^//", "/")
+    local = case([(is_absolute, local), (~target.starts_with("{"), target)]).shared()
+    more = when(query.starts_with("?"), query, concat("?", query))
+    url = when(query.is_null() | local.contains("?"), local, concat(local, more)).shared()
+    path = url.part("?", 1).shared()
+    has_password = authority.matches(":.*@").is_true().shared()
+    host = first_of(inputs["host"], authority).part("@", -1).shared()
+    suspect = any_of(
+        [
+            inputs["own_credential"].is_not_null(),
+            has_password,
+            url.size() > MAX_URL_CHARACTERS,
+            url.matches(f"{_SUSPECT}|{masker.known}"),
+        ]
+    ).shared()
     return {
-        "method": case(
-            [(f"{verb} IN ('GET', 'POST', 'PUT', 'DELETE', 'PATCH')", verb)],
-            extract(f"upper(trim({verb}))", "^([A-Z][A-Z_-]{1,16})$"),
+        "method": when(
+            verb.is_in(["GET", "POST", "PUT", "DELETE", "PATCH"]),
+            verb,
+            call("upper", call("trim", verb)).extract("^([A-Z][A-Z_-]{1,16})$"),
         ),
-        "host": extract(host, r"^([\w.-]{1,253}|\[[\da-f:.]+\])(?::\d+)?$"),
+        "host": lowered_unless_secret(host, masker.known).extract(
+            r"^([\w.-]{1,253}|\[[\da-f:.]+\])(?::\d+)?$"
+        ),
         "path": path,
-        "query": case([(f"strlen({url}) > strlen({path}) + 1", _query(url))]),
+        "query": when(url.size() > path.size() + 1, _query(url)),
         # The commonest ids go here, so that few distinct paths are left for `_route`. The added
         # slash spares the pattern a group, which would make it three times slower.
-        "route": substitute(f"{path} || '/'", rf"/(?:\d+|{UUID})/", "/{id}/"),
-        "suspect": suspect,
-        "url": case([(suspect, f"CASE WHEN {has_password} THEN '@' ELSE '' END || {url}")]),
+        "route": concat(path, "/").substitute(rf"/(?:\d+|{UUID})/", "/{id}/"),
+        "url": when(suspect, concat(when(has_password, "@", ""), url)),
     }
 
 
-def _query(url: str) -> str:
-    return f"substr({url}, instr({url}, '?') + 1)"
+def _query(url: Sql) -> Sql:
+    return call("substr", url, call("instr", url, "?") + 1)
 
 
-def _masked(steps: Steps, masker: Masker, key: str, probes: Iterable[Probe]) -> dict[str, str]:
-    """`url` starts with an at sign if a password stood before the host."""
-    url = steps.let("ltrim(url, '@')")
-    decoded = steps.let(f"coalesce(try(url_decode({url})), {url})")
+def _decoded(text: Sql) -> Sql:
+    return call("try", call("url_decode", text)).or_else(text).shared()
 
-    def hidden(text: str) -> str:
-        text = f"coalesce(replace({text}, own_credential, '{MASK}'), {text})"
-        text = substitute(text, rf"([?&;#]{SENSITIVE_NAME}=)[^&]+", rf"\1{MASK}")
-        text = steps.let(substitute(text, r"#.+", f"#{MASK}"))
-        query = substitute(_query(text), r"=[^&]{12,}", f"={MASK}")
-        query = substitute(query, rf"(^|&){_LONG_VALUE}(&|$)", rf"\1{MASK}\2")
-        whole = case(
-            [(f"contains({text}, '?')", f"split_part({text}, '?', 1) || '?' || {query}")], text
+
+def _masked(inputs: Inputs, masker: Masker, key: str, probes: Iterable[Probe]) -> dict[str, Sql]:
+    """The input `url` starts with an at sign if a password stood before the host."""
+    url, credential = call("ltrim", inputs["url"], "@").shared(), inputs["own_credential"]
+    decoded = _decoded(url)
+
+    def hidden(text: Sql) -> Sql:
+        text = (
+            text.replace(credential, MASK)
+            .or_else(text)
+            .substitute(rf"([?&;#]{SENSITIVE_NAME}=)[^&]+", rf"\1{MASK}")
+            .substitute(r"#.+", f"#{MASK}")
+            .shared()
         )
-        return steps.let(masker.mask_opaque(steps, whole))
+        query = _query(text).substitute(r"=[^&]{12,}", f"={MASK}")
+        query = query.substitute(rf"(^|&){_LONG_VALUE}(&|$)", rf"\1{MASK}\2")
+        whole = when(text.contains("?"), concat(text.part("?", 1), "?", query), text)
+        return masker.mask_opaque(whole).shared()
 
     # Once as logged, where `&` still ends a value, and once decoded, where patterns show.
     as_logged = hidden(url)
-    readable = steps.let(f"coalesce(try(url_decode({as_logged})), {as_logged})")
+    readable = _decoded(as_logged)
     as_decoded = hidden(readable)
-    hides_more = f"{as_decoded} <> {readable}"
     # Masking an encoded secret piecemeal could leave its recognisable start.
-    encoded_secret = f"{matches(decoded, masker.known)} AND NOT {matches(url, masker.known)}"
-    safe = case([(encoded_secret, hidden(decoded)), (hides_more, as_decoded)], as_logged)
-    safe = steps.let(f"left({safe}, {MAX_URL_CHARACTERS})")
-    path = steps.let(f"split_part({safe}, '?', 1)")
-    shaped = [(matches(decoded, pattern), f"'{name}'") for name, pattern in WELL_KNOWN.items()]
+    is_encoded = decoded.matches(masker.known) & ~url.matches(masker.known)
+    safe = case([(is_encoded, hidden(decoded)), (as_decoded.ne(readable), as_decoded)], as_logged)
+    safe = call("left", safe, MAX_URL_CHARACTERS).shared()
+    path = safe.part("?", 1).shared()
+    parameter = first_of(decoded.extract(_CREDENTIAL), decoded.extract(_LIKELY_CREDENTIAL))
+    other_secret = case(
+        [
+            (inputs["url"].starts_with("@"), "password before the host"),
+            (credential.is_not_null() & inputs["own_is_user"].is_null(), "the caller's credential"),
+            (decoded.part("?", 1).matches(JWT), "JSON web token"),
+            *((decoded.matches(pattern), name) for name, pattern in WELL_KNOWN.items()),
+        ]
+    )
     return {
         "path": path,
-        "query": case([(f"contains({safe}, '?')", f"nullif({_query(safe)}, '')")]),
-        "route": f"{path} || '/'",
-        "url_hash": case([(f"{safe} <> {url}", keyed_hash(key, url))]),
-        "url_secret": "coalesce("
-        f"'parameter ' || lower({extract(decoded, _CREDENTIAL)}), "
-        f"'parameter ' || lower({extract(decoded, _LIKELY_CREDENTIAL)}), "
-        + case(
-            [
-                ("url ^@ '@'", "'password before the host'"),
-                (
-                    "own_credential IS NOT NULL AND own_is_user IS NULL",
-                    "'the caller''s credential'",
-                ),
-                (matches(f"split_part({decoded}, '?', 1)", JWT), "'JSON web token'"),
-                *shaped,
-            ]
-        )
-        + ")",
-        "query_key": extract(decoded, rf"(?i)[?&](?:{_KEY_PARAMETER})=([^&#]+)"),
-        **{each.column: case([(matches(decoded, each.pattern), "'URL'")]) for each in probes},
+        "query": when(safe.contains("?"), _query(safe).unless("")),
+        "route": concat(path, "/"),
+        "url_hash": when(safe.ne(url), keyed_hash(key, url)),
+        "url_secret": first_of(concat("parameter ", parameter.lower()), other_secret),
+        "query_key": decoded.extract(rf"(?i)[?&](?:{_KEY_PARAMETER})=([^&#]+)"),
+        **{each.column: when(decoded.matches(each.pattern), "URL") for each in probes},
     }
 
 
-def _route(path: str) -> str:
-    segment = substitute("segment", rf"^(?:{_ID})(\.[a-z]{{2,5}}|:[A-Za-z]+)?$", r"{id}\1")
-    return (
-        f"array_to_string(list_transform(string_split({path}, '/'), lambda segment: "
-        f"{segment}), '/')"
-    )
+def _route(path: Sql) -> Sql:
+    an_id = rf"^(?:{_ID})(\.[a-z]{{2,5}}|:[A-Za-z]+)?$"
+    segments = mapped(path.split("/"), lambda segment: segment.substitute(an_id, r"{id}\1"))
+    return call("array_to_string", segments, "/")

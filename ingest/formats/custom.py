@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gateaudit.ingest.errors import InputError
+from gateaudit.core.errors import InputError
+from gateaudit.core.yaml_document import describe, parse_yaml, read_text, suggest
 from gateaudit.ingest.formats import apache
 from gateaudit.ingest.formats.definition import Definition, FieldName, built_in, named
-from gateaudit.ingest.yaml_document import describe, parse_yaml, read_text, suggest
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NGINX_DIRECTIVE = re.compile(

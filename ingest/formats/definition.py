@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from gateaudit.ingest.errors import InputError
-from gateaudit.ingest.yaml_document import Settings, as_list, parse_yaml, suggest
+from gateaudit.core.errors import InputError
+from gateaudit.core.yaml_document import Section, as_list, parse_yaml, suggest
 
 Texts = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 
@@ -48,7 +48,7 @@ def _as_headers(value: Any) -> Any:
     return [{"prefix": f"{each}."} if isinstance(each, str) else each for each in as_list(value)]
 
 
-class Headers(Settings):
+class Headers(Section):
     """Variables that hold headers: those that start with `prefix`."""
 
     prefix: str
@@ -59,12 +59,12 @@ class Headers(Settings):
 HeaderGroups = Annotated[tuple[Headers, ...], BeforeValidator(_as_headers)]
 
 
-class Sample(Settings):
+class Sample(Section):
     log: str
     gives: dict[str, str | None]
 
 
-class Definition(Settings):
+class Definition(Section):
     name: str
     title: str = ""
     aliases: Texts = ()

@@ -8,20 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gateaudit.core.arrays import Integers, flags
+from gateaudit.core.sql import Database, call, column
 from gateaudit.ingest.framing.lines import read_lines
 from gateaudit.ingest.framing.records import (
     MAX_RECORD_BYTES,
-    Indexes,
     Mark,
     Records,
-    flags,
     placeholder,
     records,
     replaced,
     slices,
 )
 from gateaudit.ingest.inputs import as_utf8
-from gateaudit.ingest.sql import Connection
 
 _PUNCTUATION = r"^[\s,\[\]]*$"
 
@@ -51,15 +50,14 @@ def read_documents(chunks: Iterable[bytes], envelope: Envelope) -> Iterator[Reco
 
 
 def read_document_lines(
-    chunks: Iterable[bytes], envelope: Envelope, connection: Connection
+    chunks: Iterable[bytes], envelope: Envelope, database: Database
 ) -> Iterator[Records]:
     """For a document a line: a torn line is passed on whole, and spoils no other."""
     for batch in read_lines(chunks):
-        with connection.cursor() as cursor:
-            cursor.register("batch", batch)
-            holds = f"contains(text, '\"{envelope.key}\"')" if envelope.key else "text ^@ '['"
-            verdicts = cursor.sql(f"SELECT {holds} AND json_valid(text) FROM batch")
-            whole = flags(verdicts.to_arrow_table()[0].combine_chunks())
+        text = column("text")
+        holds = text.contains(f'"{envelope.key}"') if envelope.key else text.starts_with("[")
+        query = f"SELECT {holds & call('json_valid', text)} FROM batch"
+        whole = flags(database.arrow(query, batch=batch)[0].combine_chunks())
         documents = batch.filter(whole)
         found = [batch.filter(~whole)]
         for each in _split(["\n".join(documents["text"].to_pylist()).encode()], envelope):
@@ -67,7 +65,7 @@ def read_document_lines(
         yield pa.concat_batches(found).sort_by("line")
 
 
-def _braces(data: bytes, depth: int) -> tuple[Indexes, Indexes, Indexes]:
+def _braces(data: bytes, depth: int) -> tuple[Integers, Integers, Integers]:
     """Each brace outside strings: its position, +1 or -1, and the depth after it."""
     codes = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
     positions = np.flatnonzero((codes == ord('"')) | (codes == ord("{")) | (codes == ord("}")))
@@ -121,7 +119,7 @@ class _Scanner:
         self._depth = depth
         del self.buffer[: ends[-1]]
 
-    def _choose(self, gaps: pa.Array) -> Indexes:
+    def _choose(self, gaps: pa.Array) -> Integers:
         if self.envelope.key is None:
             stray = ~flags(pc.match_substring_regex(gaps, _PUNCTUATION))
             for bracket, step in (("[", 1), ("]", -1)):

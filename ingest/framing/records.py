@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gateaudit.core.arrays import Integers
+from gateaudit.store.schema import STDERR_MESSAGE
+
 MAX_RECORD_BYTES = 64 << 20
 
 Records: TypeAlias = pa.RecordBatch
 Framing = Callable[[Iterable[bytes]], Iterator[Records]]
-Indexes = NDArray[np.int64]
 
 
 class Mark(IntEnum):
@@ -31,7 +33,7 @@ class Mark(IntEnum):
 MARK_REASONS = {
     Mark.TOO_LONG: f"is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB",
     Mark.CUT_DOCUMENT: "starts a part of the document that is cut short or broken",
-    Mark.CHATTER: "is a message on the container's stderr",
+    Mark.CHATTER: STDERR_MESSAGE,
     Mark.OPEN: "is an unfinished last line",
 }
 
@@ -52,12 +54,12 @@ def placeholder(line: int, mark: Mark) -> Records:
     return records([line], pa.array([""], pa.large_string()), mark)
 
 
-def slices(data: bytes, offsets: Indexes) -> pa.Array:
+def slices(data: bytes, offsets: Integers) -> pa.Array:
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
-def text_offsets(batch: Records) -> Indexes:
+def text_offsets(batch: Records) -> Integers:
     texts = batch["text"]
     return np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
 
@@ -68,11 +70,7 @@ def replaced(batch: Records, name: str, values: Any) -> Records:
     return batch.set_column(position, name, column.cast(batch.schema.field(name).type))
 
 
-def flags(column: pa.Array) -> NDArray[np.bool_]:
-    return np.array(column.fill_null(False).to_numpy(zero_copy_only=False), bool)
-
-
-def joined(batch: Records, continues: NDArray[np.bool_], separator: str) -> Records:
+def join_records(batch: Records, continues: NDArray[np.bool_], separator: str) -> Records:
     """Joins each record that `continues` to the next. The last one must not continue."""
     if not continues.any():
         return batch

@@ -9,17 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from gateaudit.core.arrays import flags
+from gateaudit.core.sql import Database
 from gateaudit.ingest.framing.records import (
     MAX_RECORD_BYTES,
     Mark,
     Records,
-    flags,
-    joined,
+    join_records,
     placeholder,
     records,
     replaced,
 )
-from gateaudit.ingest.sql import Connection
 
 PARQUET_MAGIC = b"PAR1"
 
@@ -58,24 +58,24 @@ def _join_quoted(batches: Iterable[Records], delimiter: str, delimiters: int) ->
                 continues[start:end], closed = True, end
             elif batch[start:].nbytes <= MAX_RECORD_BYTES:
                 batch, held, continues = batch[:start], [batch[start:]], continues[:start]
-        yield joined(batch, continues, "\r")
+        yield join_records(batch, continues, "\r")
     yield from held
 
 
 def _holds_a_row(lines: pa.Array, delimiter: str, delimiters: int) -> bool:
-    """If so, the quote before these lines belongs to a torn row and must not swallow them."""
+    """If one of these lines is a whole row, the open quote above them is from a torn row."""
     most = pc.max(pc.count_substring(lines, delimiter)).as_py() or 0
     return bool(most >= max(delimiters, 2))
 
 
-def read_parquet(path: Path, connection: Connection) -> Iterator[Records]:
+def read_parquet(path: Path, database: Database) -> Iterator[Records]:
     """Each row as a JSON object. Its `line` is its number."""
     line = 1
     try:
-        with pq.ParquetFile(path) as file, connection.cursor() as cursor:
+        with pq.ParquetFile(path) as file:
             for rows in file.iter_batches(batch_size=8192):
-                cursor.register("parquet_row", rows)
-                table = cursor.sql("SELECT to_json(parquet_row) FROM parquet_row").to_arrow_table()
+                query = "SELECT to_json(parquet_row) FROM parquet_row"
+                table = database.arrow(query, parquet_row=rows)
                 texts = table[0].combine_chunks().cast(pa.large_string())
                 yield records(np.arange(line, line + len(texts)), texts)
                 line += len(texts)

@@ -6,19 +6,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gateaudit.core.arrays import columns_of, flags
+from gateaudit.core.sql import Database, call, column, list_of, select
 from gateaudit.ingest.framing.lines import read_lines, split_lines
 from gateaudit.ingest.framing.records import (
     MAX_RECORD_BYTES,
     Mark,
     Records,
-    flags,
-    joined,
+    join_records,
     placeholder,
     replaced,
     text_offsets,
 )
 from gateaudit.ingest.inputs import as_utf8
-from gateaudit.ingest.sql import Connection
 
 _ISO_TIME = r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:?\d\d)"
 DOCKER = r'^\{(?:"log": ?".*"stream": ?"std|.*"stream": ?"std.*"log": ?")'
@@ -39,10 +39,10 @@ def without_prefix(chunks: Iterable[bytes], prefix: str) -> Iterator[Records]:
         yield replaced(batch, "text", bare)
 
 
-def read_docker(chunks: Iterable[bytes], connection: Connection) -> Iterator[Records]:
+def read_docker(chunks: Iterable[bytes], database: Database) -> Iterator[Records]:
     def parts() -> Iterator[Records]:
         for batch in map(_without_blanks, read_lines(chunks)):
-            content, stream = _json_fields(batch, ("log", "stream"), connection)
+            content, stream = _json_fields(batch, ("log", "stream"), database)
             partial = pc.invert(pc.ends_with(content, "\n"))
             text = pc.coalesce(pc.utf8_rtrim(content, "\r\n"), batch["text"].cast(pa.string()))
             yield _as_parts(batch, text, pc.equal(stream, "stderr"), partial, content.is_valid())
@@ -53,7 +53,7 @@ def read_docker(chunks: Iterable[bytes], connection: Connection) -> Iterator[Rec
 def read_cri(chunks: Iterable[bytes], *, resaved: bool) -> Iterator[Records]:
     """The runtime cuts between bytes, not characters, so decoding comes after the joining.
 
-    That no longer holds for a file that a text tool has `resaved` with a byte-order mark.
+    A file that a text tool has `resaved` with a byte-order mark is decoded first.
     """
 
     def parts() -> Iterator[Records]:
@@ -72,15 +72,15 @@ def read_cri(chunks: Iterable[bytes], *, resaved: bool) -> Iterator[Records]:
             [0, len(batch)], batch["text"].view(pa.large_binary())
         )
         data = pc.binary_join(lines, pa.scalar(b"\n", pa.large_binary()))[0].as_py()
-        # The first line end keeps the start of a record from passing for a byte-order mark.
+        # The leading line end keeps a record's first bytes from being read as a byte-order mark.
         decoded = b"".join(as_utf8([b"\n", data, b"\n"]))
         yield replaced(batch, "text", next(split_lines([decoded]))["text"][1:])
 
 
-def unwrap_events(batches: Iterable[Records], connection: Connection) -> Iterator[Records]:
+def unwrap_events(batches: Iterable[Records], database: Database) -> Iterator[Records]:
     """CloudWatch events: `message` holds the record, and the id tells a repeated export."""
     for batch in batches:
-        message, *ids = _json_fields(batch, ("message", "eventId", "id"), connection)
+        message, *ids = _json_fields(batch, ("message", "eventId", "id"), database)
         control = flags(pc.starts_with(message, "CWL CONTROL MESSAGE"))
         text = pc.coalesce(pc.utf8_rtrim(message, "\r\n"), batch["text"].cast(pa.string()))
         batch = replaced(replaced(batch, "text", text), "event_id", pc.coalesce(*ids))
@@ -88,19 +88,17 @@ def unwrap_events(batches: Iterable[Records], connection: Connection) -> Iterato
 
 
 def _without_blanks(batch: Records) -> Records:
-    """A blank line between two parts would pass for the last one."""
+    """A blank line between two parts of a record would be taken for its last part."""
     return batch.filter(
         (np.diff(text_offsets(batch)) > 0) | (batch["mark"].to_numpy() > Mark.PLAIN)
     )
 
 
-def _json_fields(batch: Records, keys: tuple[str, ...], connection: Connection) -> list[pa.Array]:
-    with connection.cursor() as cursor:
-        cursor.register("batch", batch)
-        columns = ", ".join(f"found[{position + 1}]" for position in range(len(keys)))
-        found = f"try(json_extract_string(text, {[f'/{key}' for key in keys]}))"
-        table = cursor.sql(f"SELECT {columns} FROM (SELECT {found} AS found FROM batch)")
-        return [column.combine_chunks() for column in table.to_arrow_table().columns]
+def _json_fields(batch: Records, keys: tuple[str, ...], database: Database) -> list[pa.Array]:
+    pointers = list_of(f"/{key}" for key in keys)
+    found = call("try", call("json_extract_string", column("text"), pointers)).shared()
+    query = select({key: found.item(position) for position, key in enumerate(keys, 1)}, "batch")
+    return list(columns_of(database.arrow(query, batch=batch)).values())
 
 
 def _as_parts(
@@ -124,7 +122,7 @@ def _join_parts(batches: Iterable[Records]) -> Iterator[Records]:
                 parts = pa.concat_batches([held.pop(stream), parts])
             partial = flags(parts["partial"])
             end = int(np.flatnonzero(~partial).max(initial=-1)) + 1
-            finished.append(joined(parts[:end], partial[:end], "").drop_columns("partial"))
+            finished.append(join_records(parts[:end], partial[:end], "").drop_columns("partial"))
             if parts[end:].nbytes > MAX_RECORD_BYTES:
                 finished.append(placeholder(parts["line"][end].as_py(), Mark.TOO_LONG))
             elif end < len(parts):

@@ -1,7 +1,7 @@
 """JSON records. The keys are listed first, so that any spelling of a field or header is found."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,12 +9,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.ingest.distinct import distinct_rows
+from gateaudit.core.distinct import distinct_rows
+from gateaudit.core.sql import (
+    Database,
+    Sql,
+    call,
+    case,
+    concat,
+    first_of,
+    list_of,
+    mapped,
+    private,
+    select,
+    sql,
+    verbatim,
+    when,
+)
 from gateaudit.ingest.formats.definition import Definition
-from gateaudit.ingest.parse.reader import Scan
+from gateaudit.ingest.parse.reader import TEXT, Scan
 from gateaudit.ingest.parse.templates import decoded_bytes
 from gateaudit.ingest.parse.variables import parents_of_interest
-from gateaudit.ingest.sql import Connection, Steps, case, literal, literals, substitute
 
 KeyPath = tuple[str, ...]
 _FIRST_LOOK = 100
@@ -24,28 +38,37 @@ _FIRST_LOOK = 100
 class JsonReader:
     repair: bool = False
 
-    def scan(self, cursor: Connection, texts: pa.Array, definition: Definition) -> Scan:
+    def scan(self, database: Database, texts: pa.Array, definition: Definition) -> Scan:
         if self.repair:
-            texts = rewritten(cursor, texts, _repaired("text"))
+            texts = rewritten(database, texts, _repaired(TEXT))
         if definition.prepare:
-            texts = rewritten(cursor, texts, f"try({definition.prepare})")
-        return JsonScan(cursor, texts, definition)
+            texts = rewritten(database, texts, call("try", verbatim(definition.prepare)))
+        return JsonScan(database, texts, definition)
 
 
-def rewritten(cursor: Connection, texts: pa.Array, expression: str) -> pa.Array:
-    cursor.register("texts", pa.table({"text": texts}))
-    return cursor.sql(f"SELECT {expression} FROM texts").to_arrow_table()[0].combine_chunks()
+def rewritten(database: Database, texts: pa.Array, expression: Sql) -> pa.Array:
+    query = select({"rewritten": expression}, "texts")
+    return database.arrow(query, texts=pa.table({"text": texts}))[0].combine_chunks()
 
 
-def _repaired(text: str) -> str:
+def _repaired(text: Sql) -> Sql:
     """Almost JSON, as gateways write it: nginx's `\\xHH`, raw control bytes, bare dashes."""
-    text = substitute(text, r"[\x01-\x08\x0b\x0c\x0e-\x1f]", r"\\u0001")
-    text = substitute(text, r"[\t\r]", " ")
-    text = substitute(text, r'([^\\]"\s*:\s*)(?:-|00+)?(\s*[,}])', r"\1null\2")
-    # Half of a surrogate pair is left when a body is cut inside a character.
-    text = substitute(text, r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}", r"\\ufffd")
-    plain_nginx = substitute(text, r"\\x(22|5[Cc]|[01][0-9A-Fa-f])", r"\\x5Cu00\1")
-    return f"CASE WHEN json_valid({text}) THEN {text} ELSE {decoded_bytes(plain_nginx)} END"
+    text = (
+        text.substitute(r"[\x01-\x08\x0b\x0c\x0e-\x1f]", r"\\u0001")
+        .substitute(r"[\t\r]", " ")
+        .substitute(r'([^\\]"\s*:\s*)(?:-|00+)?(\s*[,}])', r"\1null\2")
+        # Half of a surrogate pair is left when a body is cut inside a character.
+        .substitute(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}", r"\\ufffd")
+        .shared()
+    )
+    plain_nginx = text.substitute(r"\\x(22|5[Cc]|[01][0-9A-Fa-f])", r"\\x5Cu00\1")
+    return when(call("json_valid", text), text, decoded_bytes(plain_nginx))
+
+
+def _at(function: str, paths: Iterable[KeyPath]) -> Sql:
+    """A list with the function's result for each path. NULL for a record that is not JSON."""
+    # A key comes from the log, and a header's name can be a secret.
+    return call("try", call(function, TEXT, list_of(private(_pointer(each)) for each in paths)))
 
 
 def _pointer(path: KeyPath) -> str:
@@ -61,9 +84,9 @@ def _words(name: str) -> str:
 class JsonScan(Scan):
     is_json = True
 
-    def __init__(self, cursor: Connection, texts: pa.Array, definition: Definition) -> None:
+    def __init__(self, database: Database, texts: pa.Array, definition: Definition) -> None:
         super().__init__(texts, [])
-        self._cursor = cursor
+        self._database = database
         self._interesting = {
             "_".join(words[:length])
             for words in (_words(each).split("_") for each in parents_of_interest(definition))
@@ -95,8 +118,7 @@ class JsonScan(Scan):
             self._containers += fresh
 
     def _list_keys(self, texts: pa.Array) -> list[KeyPath]:
-        pointers = literals(map(_pointer, self._containers))
-        keys = rewritten(self._cursor, texts, f"try(json_keys(text, [{pointers}]))")
+        keys = rewritten(self._database, texts, _at("json_keys", self._containers))
         per_container = pc.binary_join(keys.values, "\x1f").fill_null("")
         signatures = pc.binary_join(pa.ListArray.from_arrays(keys.offsets, per_container), "\x1e")
         self._layout_of_row, examples = distinct_rows([signatures])
@@ -125,9 +147,8 @@ class JsonScan(Scan):
         closed = [each for each in self._containers[1:] if ".".join(each) not in self._parents]
         if not closed:
             return False
-        pointers = literals(map(_pointer, closed))
-        heads = f"list_transform(try(json_extract_string(text, [{pointers}])), lambda v: v[:8])"
-        seen = rewritten(self._cursor, self.texts[:_FIRST_LOOK], heads).drop_null().to_pylist()
+        heads = mapped(_at("json_extract_string", closed), lambda value: value.items(1, 8))
+        seen = rewritten(self._database, self.texts[:_FIRST_LOOK], heads).drop_null().to_pylist()
         packed = [
             path
             for position, path in enumerate(closed)
@@ -135,16 +156,15 @@ class JsonScan(Scan):
         ]
         before = self.texts
         for path in packed:
-            self.texts = rewritten(self._cursor, self.texts, _unpacked(path))
+            self.texts = rewritten(self._database, self.texts, _unpacked(path))
         return not self.texts[:_FIRST_LOOK].equals(before[:_FIRST_LOOK])
 
-    def bind(self, steps: Steps, names: Sequence[str]) -> tuple[str, list[str]]:
+    def bind(self, names: Sequence[str]) -> tuple[Sql, list[Sql]]:
         paths = [path for name in names for path in self._paths[name]]
-        pointers = literals(["/", *map(_pointer, paths)])
-        found = steps.let(f"try(json_extract_string(text, [{pointers}]))")
-        slot = {path: f"{found}[{position}]" for position, path in enumerate(paths, 2)}
-        values = [f"coalesce({', '.join(map(slot.__getitem__, self._paths[n]))})" for n in names]
-        return f"{found} IS NOT NULL", values
+        # The empty key keeps the list from being empty when no variable is wanted.
+        found = _at("json_extract_string", [("",), *paths]).shared()
+        slot = {path: found.item(position) for position, path in enumerate(paths, 2)}
+        return found.is_not_null(), [first_of(*map(slot.get, self._paths[n])) for n in names]
 
     def listing(self, entry: Callable[[str], str | None]) -> pa.Array:
         entries = pa.array([f"{each}," if each else "" for each in map(entry, self._key_names)])
@@ -156,17 +176,15 @@ class JsonScan(Scan):
         return name in self._parents
 
 
-def _unpacked(path: KeyPath) -> str:
-    pointer = literal(_pointer(path))
-    value = f"json_extract_string(text, {pointer})"
-    pairs = f"""from_json({value}, '[{{"name": "VARCHAR", "value": "VARCHAR"}}]')"""
-    members = f"list_transform({pairs}, lambda p: to_json(p.name) || ':' || to_json(p.value))"
-    content = case(
-        [
-            (f"{value} ^@ '{{'", value),
-            (f"{value} ^@ '['", f"'{{' || array_to_string({members}, ',') || '}}'"),
-        ],
-        "'null'",
+def _unpacked(path: KeyPath) -> Sql:
+    value = call("json_extract_string", TEXT, private(_pointer(path)))
+    pairs = call("from_json", value, '[{"name": "VARCHAR", "value": "VARCHAR"}]')
+    members = mapped(
+        pairs, lambda pair: sql("to_json({p}.name) || ':' || to_json({p}.value)", p=pair)
     )
-    dotted = literal("$" + "".join(f'."{key}"' for key in path))
-    return f"coalesce(try(json_replace(text::JSON, {dotted}, ({content})::JSON)), text)"
+    from_pairs = concat("{", call("array_to_string", members, ","), "}")
+    content = case([(value.starts_with("{"), value), (value.starts_with("["), from_pairs)], "null")
+    dotted = private("$" + "".join(f'."{key}"' for key in path))
+    return call(
+        "try", call("json_replace", TEXT.cast("JSON"), dotted, content.cast("JSON"))
+    ).or_else(TEXT)

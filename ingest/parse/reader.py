@@ -8,8 +8,11 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from gateaudit.core.sql import Database, Sql, column
 from gateaudit.ingest.formats.definition import Definition
-from gateaudit.ingest.sql import Connection, Steps
+
+TEXT = column("text")
+"""A record, as readers get it."""
 
 
 class Scan(ABC):
@@ -22,8 +25,8 @@ class Scan(ABC):
         self.names = names
 
     @abstractmethod
-    def bind(self, steps: Steps, names: Sequence[str]) -> tuple[str, list[str]]:
-        """SQL over the column `text`: whether the record is readable, and the variables."""
+    def bind(self, names: Sequence[str]) -> tuple[Sql, list[Sql]]:
+        """From the column `text`: whether the record is readable, and these variables."""
 
     def listing(self, entry: Callable[[str], str | None]) -> pa.Array:
         """For each record, `entry` of each of its variables, every one followed by a comma."""
@@ -35,7 +38,7 @@ class Scan(ABC):
 
 
 class Reader(Protocol):
-    def scan(self, cursor: Connection, texts: pa.Array, definition: Definition) -> Scan: ...
+    def scan(self, database: Database, texts: pa.Array, definition: Definition) -> Scan: ...
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,21 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.ingest.errors import InputError
+from gateaudit.core.errors import InputError
+from gateaudit.core.sql import (
+    FALSE,
+    Database,
+    Sql,
+    all_of,
+    call,
+    case,
+    concat,
+    first_of,
+    list_of,
+    null,
+)
 from gateaudit.ingest.formats.definition import Definition
-from gateaudit.ingest.parse.reader import Scan
-from gateaudit.ingest.sql import Connection, Steps, all_of, literal, substitute
+from gateaudit.ingest.parse.reader import TEXT, Scan
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _MORE = " ..."
@@ -69,8 +80,8 @@ class Template:
         if before.endswith('"') and after.startswith('"'):
             if not self.escaped:
                 return ".*?"
-            # Several gateways leave quotes in the agent unescaped. A bracket would be the time of
-            # a second record, written into a torn line.
+            # Several gateways leave quotes in the agent unescaped. A bracket is not allowed
+            # there, since it would start the time of a second record written into a torn line.
             return rf"{_QUOTED}|[^\[]*?" if name.endswith("agent") else _QUOTED
         if own := dict(self.patterns).get(name):
             return own
@@ -94,7 +105,7 @@ class TemplateReader:
     template: Template
     by_splitting: bool = False
 
-    def scan(self, cursor: Connection, texts: pa.Array, definition: Definition) -> Scan:
+    def scan(self, database: Database, texts: pa.Array, definition: Definition) -> Scan:
         return _TemplateScan(texts, self)
 
 
@@ -103,23 +114,23 @@ class _TemplateScan(Scan):
         super().__init__(texts, list(dict.fromkeys(reader.template.names)))
         self._reader = reader
 
-    def bind(self, steps: Steps, names: Sequence[str]) -> tuple[str, list[str]]:
+    def bind(self, names: Sequence[str]) -> tuple[Sql, list[Sql]]:
         template = self._reader.template
         if self._reader.by_splitting:
-            splitter = _Splitter(steps)
-            splitter.split("text", template.pieces, last=True)
+            splitter = _Splitter()
+            splitter.split(TEXT, template.pieces, last=True)
             checks, values = splitter.checks, splitter.values
         else:
             groups = [each for each in self.names if each in names] or self.names[:1]
-            regex = literal(template.regex(extra_fields=True, groups=groups))
+            regex = template.regex(extra_fields=True, groups=groups)
             keys = [f"g{position}" for position in range(len(groups))]
-            found = steps.let(f"regexp_extract(text, {regex}, {keys})")
-            checks = [f"regexp_matches(text, {regex})"]
-            values = {name: f"{found}.{key}" for name, key in zip(groups, keys, strict=True)}
-        wanted = [values.get(name, "NULL::VARCHAR") for name in names]
+            found = call("regexp_extract", TEXT, regex, list_of(keys)).shared()
+            checks = [TEXT.matches(regex)]
+            values = {name: found.item(key) for name, key in zip(groups, keys, strict=True)}
+        wanted = [values.get(name, null("VARCHAR")) for name in names]
         if template.escaped and _has_backslash(self.texts):
-            wanted = [unescaped(steps.let(each)) for each in wanted]
-            checks += ["NOT contains(text, '\\\"')"] if self._reader.by_splitting else []
+            wanted = [unescaped(each.shared()).cast("VARCHAR") for each in wanted]
+            checks += [~TEXT.contains('\\"')] if self._reader.by_splitting else []
         return all_of(checks), wanted
 
 
@@ -129,35 +140,36 @@ def _has_backslash(texts: pa.Array) -> bool:
     return bool(pc.any(pc.equal(whole, pa.scalar(ord("\\"), pa.uint8()))).as_py())
 
 
-def unescaped(value: str) -> str:
+def unescaped(value: Sql) -> Sql:
     """Undoes JSON escaping, or else nginx's and Apache's, which write bytes as `\\xHH`."""
     as_bytes = value
     for escape, code in zip('\\"bnrtv', ("5C", "22", "08", "0A", "0D", "09", "0B"), strict=True):
-        as_bytes = f"replace({as_bytes}, '\\{escape}', '\\x{code}')"
-    quoted = f"""'"' || {value} || '"'"""
-    return (
-        f"CASE WHEN NOT contains({value}, '\\') THEN {value} "
-        f"WHEN json_valid({quoted}) THEN {quoted} ->> '$' "
-        f"ELSE coalesce({decoded_bytes(as_bytes)}, {value}) END"
+        as_bytes = as_bytes.replace(f"\\{escape}", f"\\x{code}")
+    quoted = concat('"', value, '"')
+    return case(
+        [
+            (~value.contains("\\"), value),
+            (call("json_valid", quoted), call("json_extract_string", quoted, "$")),
+        ],
+        decoded_bytes(as_bytes).or_else(value),
     )
 
 
-def decoded_bytes(value: str) -> str:
+def decoded_bytes(value: Sql) -> Sql:
     """Text from `\\xHH` escapes. DuckDB turns a byte that is not UTF-8 into a question mark."""
-    percent_escaped = substitute(f"url_encode({value})", "%5Cx", "%")
-    mixed = f"try_cast(replace({percent_escaped}, '%', '\\x') AS BLOB)"
-    return f"decode(coalesce(try_cast({value} AS BLOB), {mixed}), 'replace')"
+    percent_escaped = call("url_encode", value).replace("%5Cx", "%")
+    mixed = percent_escaped.replace("%", "\\x").try_cast("BLOB")
+    return call("decode", first_of(value.try_cast("BLOB"), mixed), "replace")
 
 
 class _Splitter:
     """Cuts a line at the template's own punctuation, with checks that prove the cuts right."""
 
-    def __init__(self, steps: Steps) -> None:
-        self.steps = steps
-        self.checks: list[str] = []
-        self.values: dict[str, str] = {}
+    def __init__(self) -> None:
+        self.checks: list[Sql] = []
+        self.values: dict[str, Sql] = {}
 
-    def split(self, text: str, pieces: list[str], *, last: bool) -> None:
+    def split(self, text: Sql, pieces: list[str], *, last: bool) -> None:
         """`last` marks the end of the line, where unknown fields may follow after a space."""
         between = "".join(pieces[2:-1:2]) + (pieces[-1] if last else "")
         fences = between + "".join(each for each in pieces[0] + pieces[-1] if each == '"')
@@ -165,37 +177,38 @@ class _Splitter:
         if separator and len(pieces) > 1:
             self._split_at(separator, text, pieces, last)
         elif len(pieces) == 1:
-            more = f" OR starts_with({text}, {literal(pieces[0] + ' ')})" if last else ""
-            self.checks.append(f"{text} = {literal(pieces[0])}{more}")
+            more = text.starts_with(f"{pieces[0]} ") if last else FALSE
+            self.checks.append(text.eq(pieces[0]) | more)
         elif len(pieces) == 3:
             self._strip(text, pieces, last)
         else:
-            self.checks.append("false")
+            self.checks.append(FALSE)
 
-    def _split_at(self, separator: str, text: str, pieces: list[str], last: bool) -> None:
+    def _split_at(self, separator: str, text: Sql, pieces: list[str], last: bool) -> None:
         groups: list[list[str]] = [[]]
         for position, piece in enumerate(pieces):
             first, *others = [piece] if position % 2 else piece.split(separator)
             groups[-1].append(first)
             groups += [[each] for each in others]
-        parts = self.steps.let(f"string_split({text}, {literal(separator)})")
+        parts = text.split(separator).shared()
+        count = call("len", parts)
         # A value with spaces would shift the fields after it, unnoticed among unknown ones.
         shifts = separator != '"' and any(re.match(_MAY_HOLD_SPACES, each) for each in pieces[1::2])
-        self.checks.append(f"len({parts}) {'>=' if last and not shifts else '='} {len(groups)}")
+        self.checks.append(count >= len(groups) if last and not shifts else count.eq(len(groups)))
         if last and separator == '"':
-            self.checks.append(f"len({parts}) % 2 = {len(groups) % 2}")
+            self.checks.append((count % 2).eq(len(groups) % 2))
         for position, group in enumerate(groups, 1):
             at_end = last and position == len(groups) and separator != " "
-            self.split(f"{parts}[{position}]", group, last=at_end)
+            self.split(parts.item(position), group, last=at_end)
 
-    def _strip(self, text: str, pieces: list[str], last: bool) -> None:
+    def _strip(self, text: Sql, pieces: list[str], last: bool) -> None:
         before, name, after = pieces
         if last:
-            # Only the pattern can say where a final, unfenced value ends.
-            self.checks.append(f"NOT contains({text}[{len(before) + 1}:], ' ')")
+            # With a space in it, the last value may run into unknown fields. The regex decides.
+            self.checks.append(~text.items(len(before) + 1).contains(" "))
         if before or after:
-            text = self.steps.let(text)
-            self.checks += [f"starts_with({text}, {literal(before)})"] if before else []
-            self.checks += [f"ends_with({text}, {literal(after)})"] if after else []
-            text = f"{text}[{len(before) + 1}:{-len(after) - 1}]"
+            text = text.shared()
+            self.checks += [text.starts_with(before)] if before else []
+            self.checks += [text.ends_with(after)] if after else []
+            text = text.items(len(before) + 1, -len(after) - 1)
         self.values.setdefault(name, text)

@@ -1,11 +1,11 @@
 """Finding a definition's sources among the variables that a block of records really has."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+from gateaudit.core.sql import NULL, Sql, column, first_of, select, sql, when
 from gateaudit.ingest.formats.definition import Definition, FieldName, Headers, spelling
 from gateaudit.ingest.parse.reader import Scan
-from gateaudit.ingest.sql import Steps, first_of
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z@][^{}'\s]*)\}")
 
@@ -35,13 +35,12 @@ def header_name(variable: str, group: Headers) -> str | None:
 
 
 class Variables:
-    """Hands out SQL names for variables, then writes the query that provides them."""
+    """Hands out a column for each variable, then writes the query that provides those in use."""
 
-    def __init__(self, scan: Scan, definition: Definition, steps: Steps) -> None:
+    def __init__(self, scan: Scan, definition: Definition) -> None:
         self.scan = scan
         self.definition = definition
-        self.steps = steps
-        self._used: dict[str, str] = {}
+        self._columns = {name: f"v{position}" for position, name in enumerate(scan.names)}
         self._captures = _captures(definition) if "captures" in scan.names else {}
         self.names = [*scan.names, *self._captures]
         self._by_spelling: dict[str, list[str]] = {}
@@ -61,45 +60,44 @@ class Variables:
             or not any(header_name(self.called(name), group) for group in groups)
         ]
 
-    def raw(self, name: str) -> str:
+    def raw(self, name: str) -> Sql:
         if name in self._captures:
             holder, position = self._captures[name]
             holder = holder if holder in self.scan.names else "captures"
-            return f"split_part({self.raw(holder)}, '|', {position})"
-        return self._used.setdefault(name, f"v{len(self._used)}")
+            return self.raw(holder).part("|", position).shared()
+        return column(self._columns[name])
 
-    def value(self, name: str) -> str:
+    def value(self, name: str) -> Sql:
         """NULL for the placeholders that logs write in place of a missing value."""
-        raw = self.steps.let(self.raw(name)) if name in self._captures else self.raw(name)
-        return f"CASE WHEN {raw} <> '' AND {raw} <> '-' THEN {raw} END"
+        raw = self.raw(name)
+        return when(raw.ne("") & raw.ne("-"), raw)
 
-    def field(self, field: FieldName, *, keep_empty: bool = False) -> str | None:
+    def field(self, field: FieldName, *, keep_empty: bool = False) -> Sql:
         """The first of the field's sources that has a value, as text."""
         sources = self.definition.fields.get(field, ())
-        found = first_of(*(self._source(each, keep_empty) for each in sources))
-        return found and self.steps.let(found)
+        return first_of(*(self._source(each, keep_empty) for each in sources)).shared()
 
-    def _source(self, source: str, keep_empty: bool) -> str | None:
-        read = self.raw if keep_empty else self.value
-        found = {
-            wanted: [
-                name
-                for name in self.spelled(wanted)
-                if keep_empty or not self.scan.has_children(name)
-            ]
-            for wanted in names_in(source)
-        }
-        if not all(found.values()):
-            return None
-        values = {wanted: f"({first_of(*map(read, names))})" for wanted, names in found.items()}
-        return values.get(source) or _PLACEHOLDER.sub(lambda each: values[each[1]], source)
+    def _source(self, source: str, keep_empty: bool) -> Sql:
+        def read(wanted: str) -> Sql:
+            names = self.spelled(wanted)
+            if keep_empty:
+                return first_of(*map(self.raw, names))
+            return first_of(*(self.value(n) for n in names if not self.scan.has_children(n)))
 
-    def query(self, table: str, passed: Iterable[str]) -> str:
-        """`readable`, the variables handed out so far, and the table's `passed` columns."""
-        steps = Steps()
-        readable, values = self.scan.bind(steps, list(self._used))
-        columns = {"readable": readable, **dict(zip(self._used.values(), values, strict=True))}
-        return f"({steps.select(columns | {name: name for name in passed}, table)})"
+        values = [read(each) for each in names_in(source)]
+        if any(each.is_absent for each in values):
+            return NULL
+        if not _PLACEHOLDER.search(source):
+            return values[0]
+        texts = (each.replace("{", "{{").replace("}", "}}") for each in _PLACEHOLDER.split(source))
+        return sql(f"({'{}'.join(list(texts)[::2])})", *values)
+
+    def query(self, wanted: Collection[str], table: str, passed: Iterable[str]) -> str:
+        """`readable`, the variables among the `wanted` columns, and the table's `passed` ones."""
+        used = {name: own for name, own in self._columns.items() if own in wanted}
+        readable, values = self.scan.bind(list(used))
+        outputs = {"readable": readable, **dict(zip(used.values(), values, strict=True))}
+        return f"({select(outputs | {name: column(name) for name in passed}, table)})"
 
 
 def _captures(definition: Definition) -> dict[str, tuple[str, int]]:

@@ -1,0 +1,15 @@
+from gateaudit.audit.loading import load_policy as load_policy
+from gateaudit.audit.loading import parse_policy as parse_policy
+from gateaudit.core.errors import GateauditError as GateauditError
+from gateaudit.core.errors import InputError as InputError
+from gateaudit.core.errors import PolicyError as PolicyError
+from gateaudit.core.errors import StoreError as StoreError
+from gateaudit.logs import Logs as Logs
+from gateaudit.logs import open_logs as open_logs
+from gateaudit.policies.loader import policy_yaml as policy_yaml
+from gateaudit.policies.model import Policy as Policy
+from gateaudit.reports.results.advice import InferenceResult as InferenceResult
+from gateaudit.reports.results.advice import RecommendationResult as RecommendationResult
+from gateaudit.reports.results.advice import SweepResult as SweepResult
+from gateaudit.reports.results.audit import AuditResult as AuditResult
+from gateaudit.reports.results.simulation import SimulationResult as SimulationResult

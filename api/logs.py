@@ -1,0 +1,211 @@
+"""The Python API: some logs, and the questions that can be asked of them."""
+
+import os
+import weakref
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+
+from gateaudit.audit.baseline import read_baseline
+from gateaudit.audit.loading import load_policy
+from gateaudit.audit.opening import open_snapshot
+from gateaudit.audit.run import FailOn, audit
+from gateaudit.core.errors import InputError
+from gateaudit.core.times import parse_range
+from gateaudit.core.units import share_option
+from gateaudit.core.yaml_document import suggest
+from gateaudit.policies.loader import DEFAULT
+from gateaudit.policies.model import Behaviour, Policy
+from gateaudit.policies.rule_settings import SEVERITIES
+from gateaudit.replay.whatif.edits import edit_policy
+from gateaudit.replay.whatif.forecast import BEHAVIOURS
+from gateaudit.replay.whatif.infer import infer
+from gateaudit.replay.whatif.plan import Budget
+from gateaudit.replay.whatif.recommend import Per, Target, recommend
+from gateaudit.replay.whatif.study import study
+from gateaudit.replay.whatif.sweep import sweep
+from gateaudit.reports.audit_formats import RENDERERS
+from gateaudit.reports.results.advice import InferenceResult, RecommendationResult, SweepResult
+from gateaudit.reports.results.audit import AuditResult
+from gateaudit.reports.results.simulation import SimulationResult
+from gateaudit.store.plan import ReadOptions
+from gateaudit.store.query import user_query
+from gateaudit.store.snapshot import Snapshot
+
+PathLike = str | os.PathLike[str]
+PolicyLike = Policy | PathLike
+"""A policy, a preset's name, or a file."""
+Texts = str | Iterable[str]
+Portion = str | float | None
+"""`0.005` or `"0.5%"`."""
+
+
+def open_logs(
+    logs: PathLike | Iterable[PathLike] = (),
+    *,
+    policy: PolicyLike | None = None,
+    store: PathLike | None = None,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    timezone: str | None = None,
+    log_format: PathLike | None = None,
+    trusted_proxies: int = 0,
+    basic_user_is_name: bool = False,
+    limits_only: bool = False,
+) -> "Logs":
+    """Reads logs into `store`, or else into a temporary one. With no logs it opens a store.
+
+    `policy` is the default of every question, and decides what is kept of the logs beyond what
+    the presets need. `limits_only` is quicker on a temporary store, but leaves rules unchecked.
+    """
+    paths = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
+    own = _policy(policy or DEFAULT)
+    options = ReadOptions(
+        os.fspath(log_format) if log_format else None, timezone, trusted_proxies, basic_user_is_name
+    )
+    with ExitStack() as stack:
+        opening = open_snapshot(
+            [os.fspath(each) for each in paths],
+            Path(store) if store else None,
+            policies=[own] if policy or limits_only else [],
+            options=options,
+            time_range=parse_range(since, until, timezone),
+            limits_only=limits_only,
+        )
+        return Logs(stack.enter_context(opening), own, stack.pop_all())
+
+
+class Logs:
+    """The requests as they were when `open_logs` returned. Results stay usable after `close`."""
+
+    def __init__(self, snapshot: Snapshot, policy: Policy, resources: ExitStack) -> None:
+        self.policy = policy
+        self.requests = snapshot.requests
+        self._opened = snapshot
+        self._close = weakref.finalize(self, resources.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the memory, and deletes a temporary store."""
+        self._close()
+
+    @property
+    def _snapshot(self) -> Snapshot:
+        if not self._close.alive:
+            raise InputError("these logs are closed: ask inside the `with` block")
+        return self._opened
+
+    def _edited(self, policy: PolicyLike | None, edits: Texts = ()) -> Policy:
+        return edit_policy(_policy(policy or self.policy), _texts(edits))
+
+    def audit(
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        skip: Texts = (),
+        fail_on: FailOn = "error",
+        min_coverage: Portion = None,
+        baseline: PathLike | None = None,
+        reports: Texts = (),
+    ) -> AuditResult:
+        """`reports` names formats, such as `html` or `sarif`, to put in the result's `reports`."""
+        forms = [_one_of(each, RENDERERS, "reports") for each in _texts(reports)]
+        _one_of(fail_on, (*SEVERITIES, "never"), "fail_on")
+        found = audit(
+            self._snapshot,
+            self._edited(policy),
+            skip=_texts(skip),
+            fail_on=fail_on,
+            min_coverage=share_option(min_coverage, "min_coverage"),
+            baseline=read_baseline(Path(baseline)) if baseline else (),
+        )
+        return AuditResult.of(found, {form: RENDERERS[form](found) for form in forms})
+
+    def simulate(
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        edits: Texts = (),
+        against: PolicyLike | None = None,
+        forecast: bool = False,
+        behaviour: Behaviour | None = None,
+        seed: int = 0,
+        explain: str | None = None,
+        max_limited: Portion = None,
+        max_newly_limited_callers: int | None = None,
+    ) -> SimulationResult:
+        """`edits` are like `per-key.rate=30/minute`, and are compared with the unedited policy."""
+        stated, edits = self._edited(policy), _texts(edits)
+        if behaviour is not None:
+            _one_of(behaviour, BEHAVIOURS, "behaviour")
+        found = study(
+            self._snapshot,
+            self._edited(stated, edits),
+            _policy(against) if against else stated if edits else None,
+            budget=Budget(share_option(max_limited, "max_limited"), max_newly_limited_callers),
+            reacting=forecast or behaviour is not None,
+            behaviour=behaviour,
+            seed=seed,
+            request=explain,
+        )
+        return SimulationResult.of(found)
+
+    def sweep(
+        self, vary: Texts, policy: PolicyLike | None = None, *, edits: Texts = ()
+    ) -> SweepResult:
+        """`vary` is like `per-key.rate=10..200:10`. Several give every combination."""
+        own = self._edited(policy, edits)
+        return SweepResult.of(self._snapshot, own, sweep(self._snapshot, own, _texts(vary)))
+
+    def recommend(
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        max_limited: Portion = None,
+        max_limited_callers: Portion = None,
+        limit: str | None = None,
+        per: Per | None = None,
+        edits: Texts = (),
+    ) -> RecommendationResult:
+        """The lowest limits that refuse at most these shares, by default 1% of the requests."""
+        if per is not None:
+            _one_of(per, ("tier", "route"), "per")
+        target = Target(
+            share_option(max_limited, "max_limited"),
+            share_option(max_limited_callers, "max_limited_callers"),
+        )
+        found = recommend(self._snapshot, self._edited(policy, edits), target, limit=limit, per=per)
+        return RecommendationResult.of(self._snapshot, found)
+
+    def infer(self, policy: PolicyLike | None = None, *, status: int = 429) -> InferenceResult:
+        """The limits that the gateway really enforced, and how they differ from the policy's."""
+        found = infer(self._snapshot, load_policy(), self._edited(policy), int(status))
+        return InferenceResult.of(self._snapshot, found)
+
+    def query(self, sql: str) -> pa.Table:
+        """One SELECT over `requests` and `rejects`."""
+        with user_query(self._snapshot, sql) as reader:
+            return reader.read_all()
+
+
+def _policy(given: PolicyLike) -> Policy:
+    return given if isinstance(given, Policy) else load_policy(os.fspath(given))
+
+
+def _texts(given: Texts) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _one_of(given: str, choices: Collection[str], option: str) -> str:
+    if given not in choices:
+        raise InputError(f"{option}: unknown value; {suggest(str(given), choices)}")
+    return given

@@ -1,0 +1,140 @@
+"""Grouping hits into findings, and telling the new ones from the known."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import pyarrow as pa
+
+from gateaudit.audit.rules.base import Party, rules_of
+from gateaudit.core.sql import Database, Row, Table, case, column
+from gateaudit.core.times import from_us
+from gateaudit.policies.model import Policy
+from gateaudit.policies.rule_settings import SEVERITIES, Severity
+
+MOST_FINDINGS = 50
+"""For each rule and state. The rest are counted, and are all in the violations and the baseline."""
+MOST_EXAMPLES = 3
+_FINGERPRINT = "left(sha256(concat_ws('|', rule, what, subject)), 16)"
+
+FindingState = Literal["new", "baseline", "waived"]
+
+
+@dataclass(frozen=True)
+class Example:
+    file: str
+    line: int
+    request_id: str | None
+    evidence: str | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Severity
+    side: Party
+    title: str
+    what: str
+    route: str | None
+    caller: str | None
+    count: int
+    first_seen: datetime
+    last_seen: datetime
+    examples: list[Example]
+    remedy: str
+    note: str | None
+    fingerprint: str
+    """The same in any log, as it holds no time, line or count."""
+    state: FindingState
+
+    @property
+    def subject(self) -> str:
+        return self.caller or self.route or ""
+
+
+def group_hits(
+    database: Database, policy: Policy, hits: Table, waivers: list[int], baseline: Collection[str]
+) -> Table:
+    """A row for each finding. `waivers` are the positions of those in force."""
+    by_fingerprint = [
+        (column("rule").eq(waiver.rule) & column("fingerprint").eq(waiver.fingerprint), position)
+        for position in waivers
+        if (waiver := policy.waivers[position]).fingerprint
+    ]
+    return database.table_of(
+        "findings",
+        f"""
+        WITH grouped AS (
+            SELECT rule, what, subject, waiver, {_FINGERPRINT} AS fingerprint, count(*) AS count,
+                min(time_us) AS first_us, max(time_us) AS last_us, sum(amount) AS amount
+            FROM {hits}
+            GROUP BY rule, what, subject, waiver
+        )
+        SELECT *, coalesce(waiver, {case(by_fingerprint)}) AS waived_by,
+            CASE
+                WHEN waived_by IS NOT NULL THEN 'waived'
+                WHEN fingerprint IN (FROM baseline) THEN 'baseline'
+                ELSE 'new'
+            END AS state
+        FROM grouped
+        """,
+        baseline=pa.table({"fingerprint": pa.array(list(baseline), pa.string())}),
+    )
+
+
+def worst_findings(database: Database, policy: Policy, groups: Table, hits: Table) -> list[Finding]:
+    rows = database.rows(
+        f"""
+        WITH shown AS (
+            FROM {groups} QUALIFY row_number() OVER (
+                PARTITION BY rule, state ORDER BY count DESC, fingerprint) <= {MOST_FINDINGS}
+        ), earliest AS (
+            SELECT s.rule, s.fingerprint, s.waiver, unnest(min(h.id, {MOST_EXAMPLES})) AS id
+            FROM shown s JOIN {hits} h ON h.rule = s.rule AND h.what = s.what
+                AND h.subject = s.subject AND h.waiver IS NOT DISTINCT FROM s.waiver
+            GROUP BY s.rule, s.fingerprint, s.waiver
+        )
+        SELECT s.*, examples FROM shown s JOIN (
+            SELECT e.fingerprint, e.waiver, list(
+                struct_pack(file, line, request_id, evidence) ORDER BY id) AS examples
+            FROM earliest e JOIN {hits} USING (rule, id) GROUP BY ALL
+        ) e ON e.fingerprint = s.fingerprint AND e.waiver IS NOT DISTINCT FROM s.waiver
+        """
+    )
+    findings = [_finding(policy, row) for row in rows]
+    return sorted(
+        findings,
+        key=lambda f: (
+            f.state != "new",
+            -SEVERITIES.index(f.severity),
+            f.rule,
+            -f.count,
+            f.fingerprint,
+        ),
+    )
+
+
+def _finding(policy: Policy, row: Row) -> Finding:
+    rule = rules_of(policy)[row["rule"]]
+    notes = [f"{round(row['amount']):,} {rule.amount_is}"] if row["amount"] is not None else []
+    if row["waived_by"] is not None:
+        waiver = policy.waivers[row["waived_by"]]
+        notes.append(f"waived until {waiver.expires}: {waiver.reason}")
+    return Finding(
+        rule=row["rule"],
+        severity=rule.severity,
+        side=rule.party,
+        title=rule.title,
+        what=row["what"],
+        route=row["subject"] if rule.grouped_by == "route" else None,
+        caller=row["subject"] if rule.grouped_by == "caller" else None,
+        count=row["count"],
+        first_seen=from_us(row["first_us"]),
+        last_seen=from_us(row["last_us"]),
+        examples=[Example(**each) for each in row["examples"]],
+        remedy=rule.how_to_fix,
+        note="; ".join(notes) or None,
+        fingerprint=row["fingerprint"],
+        state=row["state"],
+    )

@@ -1,0 +1,32 @@
+"""Loading a policy with every algorithm and kind of rule that gateaudit has."""
+
+from functools import cache
+from pathlib import Path
+
+from gateaudit.audit.rules.registry import KINDS
+from gateaudit.policies import loader
+from gateaudit.policies.model import Policy
+from gateaudit.replay.algorithms.registry import ALGORITHMS
+
+VOCABULARY = loader.Vocabulary(ALGORITHMS, KINDS)
+
+
+def load_policy(name: str | Path = loader.DEFAULT) -> Policy:
+    """A preset by its name, or a file."""
+    if str(name) in loader.preset_names():
+        return _preset(str(name))
+    return loader.policy_from_file(name, VOCABULARY)
+
+
+def parse_policy(text: str, name: str = "policy") -> Policy:
+    """From text that may come from anyone: it can extend presets, but reaches no file."""
+    return loader.policy_from_text(text, name, VOCABULARY)
+
+
+@cache
+def _preset(name: str) -> Policy:
+    return loader.policy_from_preset(name, VOCABULARY)
+
+
+def presets() -> list[Policy]:
+    return list(map(_preset, loader.preset_names()))

@@ -1,0 +1,108 @@
+"""What every rule provides."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, cast
+
+from pydantic import BaseModel
+
+from gateaudit.core.sql import NULL, Sql, Table, Value
+from gateaudit.policies.match import Match
+from gateaudit.policies.matching import matching, matching_any
+from gateaudit.policies.model import Policy
+from gateaudit.policies.rule_settings import RuleSettings, Severity
+from gateaudit.policies.view import View
+from gateaudit.store.plan import Probe, Secret
+
+Party = Literal["server", "client"]
+Fault = tuple[Sql, Value]
+"""When it holds, and what to call it."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A rule as conditions on each request. Where `applies` is NULL, the log cannot tell."""
+
+    applies: Sql
+    checked: Sql
+    faults: Sequence[Fault]
+    """Their names must stay the same from log to log, since baselines rest on them."""
+    joined: Table | None = None
+    """Has an `id`. Faults are sought only among its requests, and can read its columns."""
+    evidence: Sql = NULL
+    """What one hit shows, such as how long the client waited."""
+    amount: Sql = NULL
+    """A number for each hit, which a finding adds up."""
+    coverage: tuple[int, int] | None = None
+    """Applicable and checked, for a rule that counts them itself."""
+
+
+class Rule(RuleSettings):
+    fix: ClassVar[str]
+    needs: ClassVar[str]
+    """What the log must have."""
+    waits_for: ClassVar[tuple[str, ...]] = ()
+    """The rule is off until one of these settings has a value."""
+    at_fault: ClassVar[Party] = "server"
+    grouped_by: ClassVar[Literal["route", "caller"]] = "route"
+    amount_is: ClassVar[str] = ""
+    reads_bodies: ClassVar[bool] = False
+    judges_limits: ClassVar[bool] = False
+    splits_by_caller: ClassVar[bool] = True
+    """It gives the same result when each caller's requests are judged apart."""
+
+    @abstractmethod
+    def check(self, view: View) -> Check: ...
+
+    def is_on(self, policy: Policy) -> bool:
+        is_set = not self.waits_for or any(getattr(self, name) for name in self.waits_for)
+        return self.enabled and is_set
+
+    def probes(self, policy: Policy) -> Iterable[Probe]:
+        return ()
+
+    def secrets(self) -> Iterable[Secret]:
+        return ()
+
+    def matches(self) -> Iterator[Match]:
+        return _matches_in(self)
+
+    @property
+    def title(self) -> str:
+        return self.summary
+
+    @property
+    def how_to_fix(self) -> str:
+        return self.remedy or self.fix
+
+    @property
+    def party(self) -> Party:
+        return self.at_fault
+
+    def scope(self, view: View) -> Sql:
+        excluded = [e for e in (*self.exclude, *view.policy.audit.exclude) if e != Match()]
+        return (matching(view, self.match) & matching_any(view, excluded).is_not_true()).shared()
+
+
+class ClientRule(Rule):
+    at_fault = "client"
+    grouped_by = "caller"
+
+    severity: Severity = "warning"
+
+
+def _matches_in(value: object) -> Iterator[Match]:
+    if isinstance(value, Match):
+        yield value
+    elif isinstance(value, BaseModel):
+        for _, child in value:
+            yield from _matches_in(child)
+    elif isinstance(value, tuple):
+        for child in value:
+            yield from _matches_in(child)
+
+
+def rules_of(policy: Policy) -> dict[str, Rule]:
+    """A policy holds its rules as settings. Loaded by `load_policy`, each can also be run."""
+    return cast(dict[str, Rule], policy.rules)

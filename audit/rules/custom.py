@@ -1,0 +1,45 @@
+"""A rule that the user writes as a SQL condition."""
+
+from typing import Annotated
+
+import duckdb
+from pydantic import AfterValidator
+
+from gateaudit.audit.rules.base import Check, Party, Rule
+from gateaudit.core.sql import TRUE, verbatim
+from gateaudit.policies.view import View
+
+
+def _condition(text: str) -> str:
+    """Exactly one expression, so that it cannot end the query and start another."""
+    try:
+        duckdb.SQLExpression(f"{text}\n")
+        if len(duckdb.extract_statements(f"SELECT {verbatim(text)}")) == 1:
+            return text
+    except duckdb.Error as error:
+        raise ValueError(f"not one SQL condition: {str(error).splitlines()[0]}") from None
+    raise ValueError("not one SQL condition")
+
+
+class SqlRule(Rule):
+    summary = "A request meets a condition that the policy forbids"
+    fix = "See the policy that defines this rule."
+    needs = "the columns that its condition reads"
+    splits_by_caller = False
+
+    sql: Annotated[str, AfterValidator(_condition)]
+    """Over the columns of `requests`. Where it is NULL, the request counts as unchecked."""
+    message: str | None = None
+    side: Party = "server"
+
+    @property
+    def title(self) -> str:
+        return self.message or self.summary
+
+    @property
+    def party(self) -> Party:
+        return self.side
+
+    def check(self, view: View) -> Check:
+        holds = verbatim(self.sql).cast("BOOLEAN").shared()
+        return Check(TRUE, holds.is_not_null(), [(holds, self.message or "the condition holds")])

@@ -1,0 +1,178 @@
+"""Idempotency keys: their form, where they are used, and what the server makes of a repeat."""
+
+from collections.abc import Iterable
+
+from gateaudit.audit.rules.base import Check, ClientRule, Fault, Rule
+from gateaudit.audit.rules.conditions import (
+    all_captured,
+    has_whole_body,
+    is_change,
+    is_success,
+    succeeded,
+)
+from gateaudit.core.sql import TRUE, Sql, any_of, case, column, concat, joined
+from gateaudit.core.units import HOUR, Duration, format_duration
+from gateaudit.core.yaml_document import Many, Section
+from gateaudit.policies.match import Match
+from gateaudit.policies.matching import matching, matching_any
+from gateaudit.policies.model import Policy
+from gateaudit.policies.patterns import Regex
+from gateaudit.policies.view import View
+from gateaudit.replay.retries import SAME_URL, body_identity, idempotency_key, idempotency_probe
+from gateaudit.store.plan import Probe
+
+
+def _has_key(view: View) -> Sql:
+    return view.sent("request", view.policy.audit.idempotency_header)
+
+
+def _keyed_change(view: View) -> Sql:
+    return view.where_logged("method", is_change(view)) & _has_key(view)
+
+
+class IdempotencyKey(ClientRule):
+    summary = "An idempotency key is not of the allowed form"
+    fix = "Use a stable key of the documented length and characters, such as a UUID."
+    needs = "the idempotency key header, ingested with this policy"
+
+    pattern: Regex = r"[A-Za-z0-9._:-]{8,128}"
+
+    def probes(self, policy: Policy) -> Iterable[Probe]:
+        # The IETF draft quotes the key. Most clients do not.
+        either = f'^(?:(?:{self.pattern})|"(?:{self.pattern})")$'
+        return [Probe("request_header", "test", (policy.audit.idempotency_header.lower(),), either)]
+
+    def check(self, view: View) -> Check:
+        [probe] = self.probes(view.policy)
+        valid = view.snapshot.probe(probe)
+        return Check(_has_key(view), valid.is_not_null(), [(~valid, "a malformed key")])
+
+
+class IdempotencyUnsupported(ClientRule):
+    summary = "An idempotency key was sent where it protects nothing"
+    fix = "Do not rely on the key here: read the result before repeating the request."
+    needs = "the idempotency key header"
+    waits_for = ("unsupported", "supported")
+
+    unsupported: Many[Match] = ()
+    supported: Many[Match] = ()
+    """If given, a key on any other change is a hit."""
+
+    def check(self, view: View) -> Check:
+        useless = matching_any(view, self.unsupported)
+        if self.supported:
+            useless = ~matching_any(view, self.supported)
+        text = joined(" ", ["a key on", view["method"], view["route"]])
+        return Check(_keyed_change(view), useless.is_not_null(), [(useless, text)])
+
+
+class _KeyReuse(Rule):
+    lifetime: Duration = 24 * HOUR
+
+    def probes(self, policy: Policy) -> Iterable[Probe]:
+        return [idempotency_probe(policy)]
+
+    def _check(self, view: View, checked: Sql, fault: Fault) -> Check:
+        """The server keeps a key's first success, so each later one is compared with that."""
+        key, body = idempotency_key(view), body_identity(view)
+        knows = view["caller_id"].is_not_null() & key.is_not_null()
+        reuses = view.database.table_of(
+            "reused_keys",
+            f"""
+            SELECT id,
+                {body} <> first_value({body}) OVER uses AS other_body,
+                time_us - first_value(end_us) OVER uses AS age_us,
+                first_value(file || ':' || line) OVER uses AS first_use
+            FROM {view}
+            WHERE {knows & is_change(view) & is_success(view) & self.scope(view)}
+            WINDOW uses AS (PARTITION BY caller_id, {key} ORDER BY time_us, id)
+            QUALIFY row_number() OVER uses > 1
+            """,
+        )
+        evidence = concat("first used at ", column("first_use"))
+        return Check(
+            _keyed_change(view) & succeeded(view), knows & checked, [fault], reuses, evidence
+        )
+
+
+class IdempotencyConflict(_KeyReuse):
+    summary = "A key that was reused with another body was accepted"
+    fix = "Keep a hash of the body with each key, and answer 409 when it differs."
+    needs = "the caller, the idempotency key header and whole request bodies"
+
+    def check(self, view: View) -> Check:
+        fault = column("other_body"), "a key reused with another body"
+        return self._check(view, body_identity(view).is_not_null(), fault)
+
+
+class IdempotencyExpired(_KeyReuse):
+    summary = "A key that had expired was accepted"
+    fix = "Remember expired keys, and answer 409 so that the client looks for the first result."
+    needs = "the caller and the idempotency key header"
+
+    def check(self, view: View) -> Check:
+        text = f"a key reused after {format_duration(self.lifetime)}"
+        return self._check(
+            view, TRUE, (column("age_us") > view["resolution_us"] + self.lifetime, text)
+        )
+
+
+class Operation(Section):
+    """What makes two requests to one URL the same operation."""
+
+    match: Match | None = None
+    fields: Many[str] = ()
+    """Of the request's body. With none, the idempotency key header is the key."""
+    same_body: bool = True
+
+    @property
+    def probe(self) -> Probe | None:
+        return Probe("request_body", "hash", self.fields) if self.fields else None
+
+
+class IdempotencyDuplicate(Rule):
+    summary = "One operation created two different resources"
+    fix = "Store the key in the same transaction as the resource, and return the first result."
+    needs = "the caller, and whole request and response bodies, ingested with this policy"
+    waits_for = ("operations",)
+    reads_bodies = True
+
+    operations: Many[Operation] = ()
+    id_fields: Many[str] = ("id", "data.id")
+
+    def probes(self, policy: Policy) -> Iterable[Probe]:
+        keys = [each.probe or idempotency_probe(policy) for each in self.operations]
+        return [Probe("response_body", "hash", self.id_fields), *keys]
+
+    def check(self, view: View) -> Check:
+        probes, body = list(self.probes(view.policy)), body_identity(view)
+        resource, *keys = map(view.snapshot.probe, probes)
+        is_one, identities = [], []
+        for operation, key in zip(self.operations, keys, strict=True):
+            changes = view.where_logged("method", is_change(view))
+            keyed = changes if operation.fields else _keyed_change(view)
+            is_one.append(keyed & matching(view, operation.match))
+            identities.append(concat(key, body) if operation.same_body else key)
+        has_caller = view["caller_id"].is_not_null()
+        repeats = view.database.table_of(
+            "repeated_operations",
+            f"""
+            SELECT id, first_value(file || ':' || line) OVER uses AS first_use
+            FROM (
+                SELECT *, {case(zip(is_one, identities, strict=True)).cast("VARCHAR")} AS operation
+                FROM {view}
+                WHERE {resource.is_not_null() & is_success(view) & has_caller}
+            )
+            WHERE operation IS NOT NULL
+            WINDOW uses AS (PARTITION BY caller_id, {SAME_URL}, operation ORDER BY time_us, id)
+            QUALIFY {resource} <> first_value({resource}) OVER uses
+            """,
+        )
+        shows_resource = has_whole_body(view) | view["status"].eq(204)
+        return Check(
+            succeeded(view) & any_of(is_one),
+            has_caller & body.is_not_null() & shows_resource & all_captured(view, probes),
+            [(TRUE, "a second resource for one operation")],
+            repeats,
+            concat("first created at ", column("first_use")),
+        )

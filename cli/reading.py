@@ -1,0 +1,83 @@
+"""From the shared options to an open snapshot. Commands import this only when they run."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+
+from gateaudit.audit.opening import open_snapshot
+from gateaudit.cli.options import LogOptions, Narrowing
+from gateaudit.cli.output import note
+from gateaudit.core.errors import InputError
+from gateaudit.core.times import TimeRange, parse_range
+from gateaudit.core.workers import Workers, cluster
+from gateaudit.ingest.inputs import find_logs
+from gateaudit.ingest.reading import Progress
+from gateaudit.policies.model import Policy
+from gateaudit.reports.escaping import printable
+from gateaudit.store.health import health_of
+from gateaudit.store.plan import ReadOptions
+from gateaudit.store.snapshot import Snapshot
+
+
+def range_of(options: Narrowing) -> TimeRange:
+    return parse_range(options.since, options.until, options.timezone)
+
+
+def read_options(source: LogOptions) -> ReadOptions:
+    return ReadOptions(
+        source.log_format, source.timezone, source.trusted_proxies, source.basic_user_is_name
+    )
+
+
+def workers_of(source: LogOptions) -> AbstractContextManager[Workers | None]:
+    return cluster(source.cluster) if source.cluster else nullcontext()
+
+
+@contextmanager
+def opened(
+    source: LogOptions, policies: Sequence[Policy], *, limits_only: bool = False
+) -> Iterator[tuple[Snapshot, Workers | None]]:
+    if source.cluster not in (None, "local") and source.logs and not source.store:
+        raise InputError("--cluster needs a --store that every worker can reach")
+    time_range = range_of(source)
+    with workers_of(source) as workers, ExitStack() as stack:
+        with progress_bar(source.files) as progress:
+            opening = open_snapshot(
+                source.files,
+                source.store,
+                policies=policies,
+                options=read_options(source),
+                time_range=time_range,
+                limits_only=limits_only,
+                progress=progress,
+                notify=note,
+                workers=workers,
+            )
+            snapshot = stack.enter_context(opening)
+        for each in health_of(snapshot).notes:
+            note(each)
+        yield snapshot, workers
+
+
+@contextmanager
+def progress_bar(logs: Iterable[str]) -> Iterator[Progress | None]:
+    if not sys.stderr.isatty() or not logs:
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    sizes = [log.stamp() for log in find_logs(logs)]
+    total = sum(each[1] for each in sizes if each) if all(sizes) else None
+    name = progress.TextColumn("{task.description}", markup=False)
+    columns = (
+        name,
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("Reading", total=total)
+        yield lambda file, size: bar.update(task, advance=size, description=printable(file[-40:]))

@@ -1,0 +1,53 @@
+"""Writing a SELECT in which each shared expression is computed once a row."""
+
+from collections.abc import Mapping
+
+from gateaudit.core.sql.expressions import Sql, identifier
+
+
+def select(outputs: Mapping[str, Sql], source: object) -> str:
+    """Shared expressions become columns of nested selects, each above those that it reads."""
+    steps = _Steps()
+    lines = [f"{steps.text_of(each)} AS {identifier(name)}" for name, each in outputs.items()]
+    for layer in steps.layers:
+        source = f"({_select(['*', *layer], source)})"
+    return _select(lines, source)
+
+
+def _select(lines: list[str], source: object) -> str:
+    return "SELECT\n  " + ",\n  ".join(lines) + f"\nFROM {source}"
+
+
+class _Steps:
+    def __init__(self) -> None:
+        self.layers: list[list[str]] = []
+        self._names: dict[str, str] = {}
+        self._written: dict[Sql, tuple[str, int]] = {}
+        """Each expression's text, and how many layers must lie below it."""
+
+    def text_of(self, expression: Sql) -> str:
+        # A policy with many patterns nests deeper than Python could recurse.
+        pending = [expression]
+        while pending:
+            inner = [each for each in pending[-1].parts if isinstance(each, Sql)]
+            if unwritten := [each for each in inner if each not in self._written]:
+                pending += unwritten
+            else:
+                self._write(pending.pop())
+        return self._written[expression][0]
+
+    def _write(self, expression: Sql) -> None:
+        parts = [self._written[p] if isinstance(p, Sql) else (str(p), 0) for p in expression.parts]
+        text = "".join([text for text, _ in parts])
+        depth = max([depth for _, depth in parts], default=0)
+        if expression.is_shared:
+            text, depth = self._name_for(text, depth), depth + 1
+        self._written[expression] = text, depth
+
+    def _name_for(self, text: str, depth: int) -> str:
+        if text not in self._names:
+            self._names[text] = f"_step{len(self._names) + 1}"
+            if depth == len(self.layers):
+                self.layers.append([])
+            self.layers[depth].append(f"{text} AS {self._names[text]}")
+        return self._names[text]

@@ -1,0 +1,44 @@
+"""How the dashboard was started: `streamlit run dashboard/app.py -- --store DIR --policy P`."""
+
+import argparse
+import os
+import sys
+from dataclasses import dataclass
+
+from gateaudit.store.schema import DEFAULT_STORE
+
+PASSWORD_VARIABLE = "GATEAUDIT_PASSWORD"
+
+
+@dataclass(frozen=True)
+class Startup:
+    store: str = str(DEFAULT_STORE)
+    policy: str = "default"
+    since: str = ""
+    until: str = ""
+    allow_host: tuple[str, ...] = ()
+    demo: bool = False
+
+    @staticmethod
+    def current() -> "Startup":
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for name in ("store", "policy", "since", "until"):
+            parser.add_argument(
+                f"--{name}",
+                default=os.environ.get(f"GATEAUDIT_{name.upper()}", getattr(Startup, name)),
+            )
+        parser.add_argument("--allow-host", action="append", default=[])
+        parser.add_argument("--demo", action="store_true")
+        found = vars(parser.parse_known_args(sys.argv[1:])[0])
+        found["allow_host"] = tuple(found["allow_host"])
+        return Startup(**found)
+
+    def arguments(self) -> list[str]:
+        named = [
+            f"--{name}={getattr(self, name)}" for name in ("store", "policy", "since", "until")
+        ]
+        return [
+            *named,
+            *(f"--allow-host={each}" for each in self.allow_host),
+            *["--demo"] * self.demo,
+        ]

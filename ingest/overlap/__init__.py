@@ -1,0 +1,1 @@
+"""Recognising what the store already has, under whatever name or in whatever file it comes."""

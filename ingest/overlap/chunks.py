@@ -1,0 +1,101 @@
+"""Telling how much of a log is already stored, in one pass and whatever the file is called.
+
+A log is cut into chunks of about a megabyte, and the manifest keeps a checksum of each. A file
+that starts with the same chunks as a stored source is that source, or a longer copy of it.
+"""
+
+import hashlib
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gateaudit.ingest.framing.records import Mark, Records, text_offsets
+from gateaudit.store.manifest import Source
+
+CHUNK_BYTES = 1 << 20
+
+Digest = tuple[int, int, int]
+
+
+def chunked(batches: Iterable[Records]) -> Iterator[Records]:
+    """Cuts where only the content decides, so that a file and a longer copy are cut alike."""
+    pending: list[Records] = []
+    for batch in filter(len, batches):
+        rest = pa.concat_batches([*pending, batch]) if pending else batch
+        while len(rest):
+            offsets = text_offsets(rest)
+            sizes = offsets - offsets[0] + np.arange(len(offsets))
+            count = int(np.searchsorted(sizes, CHUNK_BYTES))
+            if count > len(rest):
+                break
+            yield rest[:count]
+            rest = rest[count:]
+        pending = [rest]
+    yield from filter(len, pending)
+
+
+def _text(chunk: Records) -> memoryview:
+    offsets = text_offsets(chunk)
+    return memoryview(chunk["text"].buffers()[2] or b"")[offsets[0] : offsets[-1]]
+
+
+def is_open(chunk: Records) -> bool:
+    return chunk["mark"][-1].as_py() in (Mark.OPEN, Mark.CUT_DOCUMENT)
+
+
+def digest(chunk: Records) -> Digest:
+    text = _text(chunk)
+    if is_open(chunk):
+        # The rest of a character that was cut in half may still come.
+        text = memoryview(bytes(text).removesuffix("\ufffd".encode()))
+    return len(chunk), len(text), zlib.crc32(text)
+
+
+def head_of(chunk: Records, hash_key: str) -> str:
+    """A hash of the first record with a time. A title or banner would be the same in many logs."""
+    texts = chunk["text"][:200]
+    timed = texts.filter(pc.match_substring_regex(texts, r"\d:\d\d|\d{10}"))
+    text = (timed if len(timed) else texts)[0].as_py()[:4096]
+    return hashlib.sha256(f"{hash_key}{text}".encode()).hexdigest()[:16]
+
+
+def continues(source: Source, position: int, chunk: Records) -> bool:
+    """Whether the chunk holds all that the source has at this position."""
+    records, size, checksum = source.chunks[position]
+    if len(chunk) < records:
+        return False
+    text = _text(chunk[:records])
+    may_grow = source.open and position == len(source.chunks) - 1
+    fits = len(text) >= size if may_grow else len(text) == size
+    return fits and zlib.crc32(text[:size]) == checksum
+
+
+@dataclass
+class Overlap:
+    """Follows a stream of chunks along the sources that begin like it."""
+
+    candidates: Sequence[Source]
+    digests: list[Digest]
+    extended: Source | None = None
+    """The source that the stream contains whole."""
+
+    def advance(self, chunk: Records) -> bool:
+        """Takes the next chunk. True if a source has all of it and goes on."""
+        position = len(self.digests)
+        alike = [each for each in self.candidates if continues(each, position, chunk)]
+        self.digests.append(digest(chunk))
+        self.candidates = [each for each in alike if len(each.chunks) > position + 1]
+        ending = [each for each in alike if len(each.chunks) == position + 1]
+        if ending:
+            self.extended = max(ending, key=lambda each: each.chunks[-1])
+        return bool(self.candidates)
+
+
+def peek(chunks: Iterator[Records]) -> tuple[Records | None, Iterator[Records]]:
+    first = next(chunks, None)
+    return first, itertools.chain([] if first is None else [first], chunks)

@@ -1,0 +1,1 @@
+"""A rate-limiting algorithm a file. `interface.py` says what each provides."""

@@ -1,0 +1,136 @@
+"""The loops that decide requests: stacked limits, penalties and nodes around the algorithms.
+
+Everything here runs as plain Python on small inputs and is compiled by numba for large ones.
+"""
+
+from collections.abc import MutableSequence, Sequence
+
+from gateaudit.replay.algorithms import fixed_window
+from gateaudit.replay.algorithms.interface import (
+    ALWAYS,
+    IF_ADMITTED,
+    NEVER,
+    Parameters,
+    State,
+    Verdict,
+)
+from gateaudit.replay.algorithms.registry import BY_CODE
+
+_DECIDERS = {code: each.decide for code, each in BY_CODE.items()}
+
+# A key's state starts with these words, followed by the algorithm's own for each node.
+HEADER_WORDS = 4
+NODE_WORDS, _TURN, _LOCKED_UNTIL, _LOCK_US = range(HEADER_WORDS)
+
+# A replay decides each request. To judge a log, state follows the logged outcome instead.
+UNDECIDED, SERVED, REFUSED = range(3)
+ADMITTED = -1
+UNLIMITED = 1 << 40
+
+Ints = Sequence[int]
+Limits = tuple[State, Sequence[Parameters], Ints, Ints, Ints]
+"""State; parameters; where each subject's entries start; and each entry's parameters and state."""
+Decision = tuple[int, int, int, int]
+"""The limit that refuses, or ADMITTED; then remaining, reset and wait as in a Verdict."""
+
+
+def dispatch(
+    state: State, at: int, size: int, parameters: Parameters, now: int, duration: int, charge: int
+) -> Verdict:
+    """numba cannot look a function up, so `compiler.py` gives it another body for this one."""
+    return _DECIDERS[parameters.algorithm](state, at, size, parameters, now, duration, charge)
+
+
+def apply_limit(
+    state: State,
+    key: int,
+    parameters: Parameters,
+    now: int,
+    duration: int,
+    outcome: int,
+    charge: int,
+) -> Verdict:
+    """One limit's verdict, on the node whose turn it is."""
+    now += parameters.shift_us
+    if (
+        parameters.blind_us
+        and outcome != SERVED
+        and fixed_window.window_end(parameters, now - parameters.blind_us) <= now
+    ):
+        # The log cannot tell which window this request fell into, so the logged outcome stands.
+        return outcome == UNDECIDED, UNLIMITED, 0, 0
+    if outcome == REFUSED:
+        now -= parameters.lag_us
+    if now < state[key + _LOCKED_UNTIL] and outcome != SERVED:
+        return False, 0, state[key + _LOCKED_UNTIL] - now, state[key + _LOCKED_UNTIL] - now
+    size = state[key + NODE_WORDS]
+    at = key + HEADER_WORDS + state[key + _TURN] * size
+    return dispatch(state, at, size, parameters, now, duration, charge)
+
+
+def decide(limits: Limits, subject: int, now: int, duration: int, outcome: int) -> Decision:
+    state, table, starts, rows, keys = limits
+    first, last = starts[subject], starts[subject + 1]
+    refuser, remaining, reset, wait = ADMITTED, UNLIMITED, 0, 0
+    # Every limit must agree before any is charged. A lone one checks and charges in one step.
+    alone = last - first == 1 and outcome == UNDECIDED
+    if not alone:
+        for entry in range(first, last):
+            parameters = table[rows[entry]]
+            verdict = apply_limit(state, keys[entry], parameters, now, duration, outcome, NEVER)
+            if not verdict[0] and refuser == ADMITTED:
+                refuser = parameters.limit
+    served = refuser == ADMITTED if outcome == UNDECIDED else outcome == SERVED
+    for entry in range(first, last):
+        parameters, key = table[rows[entry]], keys[entry]
+        charge = IF_ADMITTED if alone else ALWAYS if served else NEVER
+        if parameters.counts_refused:
+            charge = ALWAYS
+        admitted, left, until_reset, own_wait = apply_limit(
+            state, key, parameters, now, duration, outcome, charge
+        )
+        if alone and not admitted:
+            refuser = parameters.limit
+        if parameters.penalty_us and (not admitted if outcome == UNDECIDED else not served):
+            own_wait = max(own_wait, lock_out(state, key, parameters, now))
+        if parameters.nodes > 1:
+            state[key + _TURN] = (state[key + _TURN] + 1) % parameters.nodes
+        if admitted == (refuser == ADMITTED):
+            wait = max(wait, own_wait)
+        if left < remaining:
+            remaining, reset = left, until_reset
+    return refuser, remaining, reset, wait
+
+
+def lock_out(state: State, key: int, parameters: Parameters, now: int) -> int:
+    length = parameters.penalty_us
+    if now < state[key + _LOCKED_UNTIL]:
+        longer = state[key + _LOCK_US] // 1000 * parameters.penalty_permille
+        length = max(min(longer, parameters.penalty_max_us), length)
+    state[key + _LOCKED_UNTIL], state[key + _LOCK_US] = now + length, length
+    return length
+
+
+def decide_all(
+    limits: Limits,
+    times: Ints,
+    subjects: Ints,
+    durations: Ints,
+    outcomes: Ints,
+    refusers: MutableSequence[int],
+    remaining: MutableSequence[int],
+    resets: MutableSequence[int],
+    waits: MutableSequence[int],
+) -> None:
+    for i in range(len(times)):
+        decision = decide(limits, subjects[i], times[i], durations[i], outcomes[i])
+        refusers[i], remaining[i], resets[i], waits[i] = decision
+
+
+def count_refusals(
+    limits: Limits, times: Ints, subjects: Ints, durations: Ints, refusals: MutableSequence[int]
+) -> None:
+    """Adds to each subject's count. With nothing else to work out, it is several times quicker."""
+    for i in range(len(times)):
+        refuser = decide(limits, subjects[i], times[i], durations[i], UNDECIDED)[0]
+        refusals[subjects[i]] += refuser != ADMITTED

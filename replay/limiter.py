@@ -1,0 +1,171 @@
+"""The state of a set of limits, carried from batch to batch."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateaudit.core.arrays import Flags, Integers
+from gateaudit.policies.limits import Limit
+from gateaudit.replay import compiler, engine
+from gateaudit.replay.algorithms.interface import NEVER, Parameters, Verdict, algorithm_of
+from gateaudit.replay.algorithms.registry import BY_CODE
+from gateaudit.replay.binding import Binding
+from gateaudit.replay.traffic import Batch
+
+
+@dataclass(frozen=True)
+class Decisions:
+    limit: NDArray[np.int32]
+    """The position of the first limit that refuses, or -1."""
+    remaining: Integers
+    reset_us: Integers
+    wait_us: Integers
+    """The delay of an admitted request, or how long a refused one should wait."""
+
+    @property
+    def limited(self) -> Flags:
+        return np.asarray(self.limit != engine.ADMITTED)
+
+
+def penalty_of(limit: Limit) -> dict[str, int]:
+    if limit.penalty is None:
+        return {}
+    return {
+        "penalty_us": limit.penalty.duration,
+        "penalty_permille": round(limit.penalty.factor * 1000),
+        "penalty_max_us": limit.penalty.max,
+    }
+
+
+def as_stated(limit: Limit) -> list[Parameters]:
+    return [algorithm_of(limit).parameters(limit)._replace(nodes=limit.nodes, **penalty_of(limit))]
+
+
+@dataclass(frozen=True)
+class Counters:
+    """One counter for each key: the subjects that use it, and each one's row of `table`."""
+
+    table: Sequence[Parameters]
+    subjects: Integers
+    rows: Integers
+    keys: NDArray[Any]
+
+
+class Limiter:
+    def __init__(self, counters: Iterable[Counters], requests: Integers, passes: int = 1) -> None:
+        """`requests` for each subject bounds its state. `passes` is how often such work recurs."""
+        table: list[Parameters] = []
+        columns: list[list[Integers]] = [[np.empty(0, np.int64)] for _ in range(3)]
+        self._headers: list[tuple[Integers, Integers]] = []
+        size = 0
+        for each in counters:
+            offsets, size = self._allocate(each, requests[each.subjects], size)
+            for column, values in zip(
+                columns, (each.subjects, each.rows + len(table), offsets), strict=True
+            ):
+                column.append(values)
+            table += each.table
+        subjects, rows, keys = map(np.concatenate, columns)
+        order = np.argsort(subjects, kind="stable")
+        starts = np.searchsorted(subjects[order], np.arange(len(requests) + 1))
+        self.table = np.array(table, compiler.PARAMETERS_DTYPE)
+        self.state = np.zeros(size, np.int64)
+        self.arrays = (self.state, self.table, starts, rows[order], keys[order])
+        self.work = int(requests[subjects].sum()) * passes
+        self._write_headers()
+
+    @staticmethod
+    def bound(
+        bindings: Sequence[Binding],
+        requests: Integers,
+        parameters_of: Callable[[Limit], list[Parameters]] = as_stated,
+        *,
+        passes: int = 1,
+    ) -> "Limiter":
+        counters = []
+        for binding in bindings:
+            subjects = np.flatnonzero(binding.applies)
+            counters += _counters(binding, subjects, parameters_of) if len(subjects) else []
+        return Limiter(counters, requests, passes)
+
+    def _allocate(self, counters: Counters, requests: Integers, start: int) -> tuple[Integers, int]:
+        table = np.array(list(counters.table), compiler.PARAMETERS_DTYPE)
+        first = counters.table[0]
+        _, keys = np.unique(counters.keys, return_inverse=True)
+        words = np.full(keys.max(initial=-1) + 1, BY_CODE[first.algorithm].words)
+        if BY_CODE[first.algorithm].keeps_leases:
+            # A ring never needs more entries than the key's quota, nor than the key ever uses.
+            quotas = np.ones(len(words), np.int64)
+            np.maximum.at(quotas, keys, table["quota"][counters.rows])
+            used = np.bincount(keys, requests * table["cost"][counters.rows]).astype(np.int64)
+            words += np.minimum(quotas, used.clip(1))
+        sizes = engine.HEADER_WORDS + words * first.nodes
+        offsets = start + np.cumsum(sizes) - sizes
+        self._headers.append((offsets, words))
+        return offsets[keys], start + int(sizes.sum())
+
+    def _write_headers(self) -> None:
+        for offsets, words in self._headers:
+            self.state[offsets + engine.NODE_WORDS] = words
+
+    def reset(self, log_start_us: int = 0) -> None:
+        self.table["log_start_us"] = log_start_us
+        self.state.fill(0)
+        self._write_headers()
+
+    def decide(self, batch: Batch, outcomes: NDArray[np.int8] | None = None) -> Decisions:
+        """With `outcomes`, says what the limits would do, but charges as the log says."""
+        count = len(batch)
+        decisions = Decisions(np.empty(count, np.int32), *np.empty((3, count), np.int64))
+        outcomes = np.zeros(count, np.int8) if outcomes is None else outcomes
+        if not len(self.state):
+            decisions.limit[:], decisions.remaining[:] = engine.ADMITTED, engine.UNLIMITED
+            decisions.reset_us[:] = decisions.wait_us[:] = 0
+            return decisions
+        inputs = _inputs(batch.time_us, batch.subject, batch.duration_us, outcomes)
+        compiler.run(engine.decide_all, self.work, self.arrays, *inputs, *vars(decisions).values())
+        return decisions
+
+    def peek(self, limit: int, request: Batch) -> Verdict:
+        """One limit's verdict on a request, with nothing charged."""
+        state, table, starts, rows, keys = compiler.plain((self.state.copy(), *self.arrays[1:]))
+        subject, now, duration = (
+            int(each[0]) for each in (request.subject, request.time_us, request.duration_us)
+        )
+        entries = range(starts[subject], starts[subject + 1])
+        entry = next(each for each in entries if table[rows[each]].limit == limit)
+        return engine.apply_limit(
+            state, keys[entry], table[rows[entry]], now, duration, engine.UNDECIDED, NEVER
+        )
+
+    def count_refusals(self, batch: Batch, refusals: Integers) -> None:
+        if len(self.state):
+            inputs = _inputs(batch.time_us, batch.subject, batch.duration_us)
+            compiler.run(engine.count_refusals, self.work, self.arrays, *inputs, refusals)
+
+
+def _inputs(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
+    """numba compiles again for every mix of read-only and writable arrays, so all are alike."""
+    views = [np.ascontiguousarray(each).view() for each in arrays]
+    for view in views:
+        view.flags.writeable = False
+    return views
+
+
+def _counters(
+    binding: Binding, subjects: Integers, parameters_of: Callable[[Limit], list[Parameters]]
+) -> list[Counters]:
+    costs, cost = np.unique(binding.costs[subjects], return_inverse=True)
+    pairs, rows = np.unique(binding.variant[subjects] * len(costs) + cost, return_inverse=True)
+    choices = [
+        [
+            each._replace(limit=binding.position, cost=int(costs[pair % len(costs)]))
+            for each in parameters_of(binding.variants[pair // len(costs)])
+        ]
+        for pair in pairs.tolist()
+    ]
+    keys = binding.keys[subjects]
+    return [Counters(table, subjects, rows, keys) for table in zip(*choices, strict=False)]

@@ -1,0 +1,115 @@
+"""Linking each request to its retry, for the retry rules and the forecast.
+
+A retry is the same client's next request with the same method, URL and body, that arrived after
+the earlier one was answered and within ten minutes.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from gateaudit.core.arrays import Integers
+from gateaudit.core.sql import Sql, Table, all_of, when
+from gateaudit.core.units import MINUTE
+from gateaudit.policies.model import Policy
+from gateaudit.policies.view import View
+from gateaudit.store.plan import Probe
+
+RETRY_WITHIN_US = 10 * MINUTE
+SAME_URL = "method, host, path, query, url_hash"
+_LINK_COLUMNS = {
+    "id": "BIGINT",
+    "earlier_id": "BIGINT",
+    "earlier_status": "SMALLINT",
+    "earlier_key": "VARCHAR",
+    "earlier_delay_s": "DOUBLE",
+    "earlier_end_us": "BIGINT",
+    "wait_s": "DOUBLE",
+    "attempts": "BIGINT",
+    "first_delay_s": "DOUBLE",
+}
+
+
+def idempotency_probe(policy: Policy) -> Probe:
+    return Probe("request_header", "hash", (policy.audit.idempotency_header.lower(),))
+
+
+def idempotency_key(view: View) -> Sql:
+    return view.snapshot.probe(idempotency_probe(view.policy))
+
+
+def body_identity(view: View) -> Sql:
+    """Equal for equal bodies. NULL when the body is not logged whole."""
+    is_read = view["method"].or_else("GET").is_in(["GET", "HEAD", "OPTIONS", "DELETE"])
+    is_empty = view["request_body_state"].eq("whole") | view["request_body_bytes"].eq(0) | is_read
+    return view["request_body_hash"].or_else(when(is_empty, ""))
+
+
+def is_traceable(view: View) -> Sql:
+    """Whether a retry of this request could be recognised."""
+    needed = (view["client"], view["path"], body_identity(view).or_else(idempotency_key(view)))
+    return all_of(each.is_not_null() for each in needed).shared()
+
+
+def link_retries(view: View, earlier: Sql) -> Table:
+    """A table with a row for each retry of a request for which `earlier` holds.
+
+    `id` is the retry. `earlier_*` describe the request before it, `wait_s` is the time between
+    them, `attempts` counts the unbroken run of such requests that led here, and `first_delay_s` is
+    the delay that the first of those was told.
+    """
+    key = ("retries", view.table, str(idempotency_key(view)), str(earlier))
+    return view.snapshot.memo.get(key, lambda: _link(view, earlier))
+
+
+def _link(view: View, earlier: Sql) -> Table:
+    table, key = view.database.empty_table("retries", _LINK_COLUMNS), idempotency_key(view)
+    if not view.database.has_rows(view, earlier):
+        return table
+    target = f"hash(client, {SAME_URL})"
+    # A refused request's body is often not logged, but its key leads to one that is.
+    body_or_key = "coalesce(body, min(body) OVER (PARTITION BY target, key), key)"
+    links = view.database.arrow(
+        f"""
+        WITH candidates AS (
+            SELECT id, time_us, end_us, status, retry_after_s,
+                greatest(end_us, time_us + resolution_us) AS answered_us,
+                {key} AS key,
+                {target} AS target,
+                {body_identity(view)} AS body,
+                {earlier.is_true()} AS is_earlier
+            FROM {view}
+            WHERE {is_traceable(view)}
+                AND {target} IN (SELECT {target} FROM {view} WHERE {earlier})
+        ), identified AS (
+            SELECT *, hash(target, {"body" if key.is_absent else body_or_key}) AS identity
+            FROM candidates
+        ), arrivals AS (
+            SELECT identity, time_us, min(id) AS id FROM identified GROUP BY ALL
+        )
+        SELECT r.id, e.id AS earlier_id, e.status AS earlier_status, e.key AS earlier_key,
+            e.retry_after_s AS earlier_delay_s, e.end_us AS earlier_end_us,
+            (r.time_us - e.end_us) / 1e6 AS wait_s
+        FROM (FROM identified WHERE is_earlier) e
+        ASOF JOIN arrivals r ON e.identity = r.identity AND e.answered_us <= r.time_us
+        WHERE r.time_us - e.end_us <= {RETRY_WITHIN_US}
+        QUALIFY row_number() OVER (PARTITION BY r.id ORDER BY e.end_us DESC, e.id DESC) = 1
+        ORDER BY r.id
+        """
+    )
+    first, depth = _runs(links["id"].to_numpy(), links["earlier_id"].to_numpy())
+    links = links.append_column("attempts", pa.array(depth + 1))
+    table.append(links.append_column("first_delay_s", links["earlier_delay_s"].take(first)))
+    return table
+
+
+def _runs(ids: Integers, earlier_ids: Integers) -> tuple[Integers, Integers]:
+    """For each link, the first link of its chain and how many lie between. `ids` are sorted."""
+    own = np.arange(len(ids))
+    before = np.searchsorted(ids, earlier_ids).clip(max=max(len(ids) - 1, 0))
+    parent = np.where(ids[before] == earlier_ids, before, own)
+    depth = (parent != own).astype(np.int64)
+    # Each round doubles the distance covered, so a hammering client's long chain stays cheap.
+    while (parent[parent] != parent).any():
+        depth += depth[parent]
+        parent = parent[parent]
+    return parent, depth

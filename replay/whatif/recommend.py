@@ -1,0 +1,318 @@
+"""The lowest limit that meets a target, found by replaying."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gateaudit.core.arrays import Flags, Integers
+from gateaudit.core.errors import InputError, PolicyError
+from gateaudit.core.sql import Row
+from gateaudit.core.units import MAX_COUNT, MINUTE
+from gateaudit.policies.limits import KeyName, Limit, Override
+from gateaudit.policies.match import Match
+from gateaudit.policies.model import Policy
+from gateaudit.policies.view import View
+from gateaudit.replay.algorithms.interface import algorithm_of
+from gateaudit.replay.algorithms.registry import new_limit
+from gateaudit.replay.binding import bind, without_quiet_keys
+from gateaudit.replay.limiter import Limiter
+from gateaudit.replay.whatif.simulate import prepare
+from gateaudit.store.snapshot import Snapshot
+
+FITTED_SHARE = 0.7
+MOST_SEGMENTS = 20
+_OUTLIER_GAP = 1.5
+_CURVE = (0.25, 0.5, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2, 3)
+_EXPECTED_PASSES = 50
+
+Per = Literal["tier", "route"]
+
+
+@dataclass(frozen=True)
+class Target:
+    requests: float | None = None
+    """At most this share of the requests that the limit applies to may be refused."""
+    callers: float | None = None
+    """At most this share of its callers may meet a refusal."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    quota: int
+    requests: int
+    limited: int
+    callers: int
+    limited_callers: int
+
+    @property
+    def limited_share(self) -> float:
+        return self.limited / max(self.requests, 1)
+
+    @property
+    def caller_share(self) -> float:
+        return self.limited_callers / max(self.callers, 1)
+
+    def meets(self, target: Target) -> bool:
+        pairs = ((self.limited_share, target.requests), (self.caller_share, target.callers))
+        return all(most is None or share <= most for share, most in pairs)
+
+
+@dataclass(frozen=True)
+class Advice:
+    limit: Limit
+    outcome: Outcome
+    """Among the callers that are no outliers."""
+    with_outliers: Limit
+    outliers: list[Row]
+    curve: list[Outcome]
+    fitted_early: Limit | None
+    """The answer from the first part of the log alone."""
+    later: Outcome | None
+    """What that answer does in the rest."""
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    target: Target
+    policy: Policy
+    advice: list[Advice]
+    capped: list[Row] = field(default_factory=list)
+    """Callers that the log shows refused, whose real demand is therefore unknown."""
+
+
+def recommend(
+    snapshot: Snapshot,
+    policy: Policy,
+    target: Target | None = None,
+    *,
+    limit: str | None = None,
+    per: Per | None = None,
+) -> Recommendation:
+    """Tunes the policy's limits, or only `limit`. A policy without any gets a window a minute."""
+    target = target if target and target != Target() else Target(requests=0.01)
+    if not snapshot.requests:
+        raise InputError("there are no requests to recommend a limit from")
+    policy = with_a_limit(snapshot, policy)
+    chosen = [policy.limit(limit)] if limit else list(policy.active_limits)
+    chosen = [each for each in chosen if each.quota is not None]
+    if per:
+        policy, chosen = _split(snapshot, policy, chosen, per)
+    advice = []
+    for each in chosen:
+        if found := _Search(snapshot, policy, each, target).advice():
+            advice.append(found)
+            policy = policy.replacing(found.limit)
+            for row in found.outliers:
+                policy = policy.with_override(
+                    row["caller_id"], each.name, Override(**row["override"])
+                )
+    if not advice:
+        raise PolicyError(f"no limit of the policy {policy.name} applies to any of these requests")
+    return Recommendation(target, policy, advice, _capped(View(snapshot, policy)))
+
+
+def with_a_limit(snapshot: Snapshot, policy: Policy) -> Policy:
+    """Something to start from, for a policy that has no limits."""
+    if policy.active_limits:
+        return policy
+    key: KeyName = "caller" if "caller" in snapshot.columns else "ip"
+    return policy.with_limits(new_limit(name=f"per-{key}", key=key, rate="60/minute"))
+
+
+def _split(
+    snapshot: Snapshot, policy: Policy, chosen: list[Limit], per: Per
+) -> tuple[Policy, list[Limit]]:
+    """One limit for each of the busiest tiers or routes, before the original takes the rest."""
+    if len(chosen) != 1:
+        raise PolicyError(f"--per {per} splits one limit: name it with --limit")
+    view = View(snapshot, policy)
+    values = snapshot.database.rows(
+        f"SELECT {per} AS value FROM {view} WHERE {per} IS NOT NULL "
+        f"GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {MOST_SEGMENTS}"
+    )
+    if not values:
+        raise InputError(f"no request has a {per}: log it, or name it in the policy")
+    original = chosen[0].edited(group=chosen[0].group or chosen[0].name)
+    within = {} if original.match == Match() else {"any": [original.match]}
+    parts = [
+        original.edited(
+            name=f"{original.name} {row['value']}"[:200], match={per: row["value"], **within}
+        )
+        for row in values
+    ]
+    limits = [
+        new
+        for each in policy.limits
+        for new in ([*parts, original] if each is chosen[0] else [each])
+    ]
+    callers = {
+        key: each.model_copy(update={"limits": each.limits | {p.name: own for p in parts}})
+        if (own := each.limits.get(original.name))
+        else each
+        for key, each in policy.callers.items()
+    }
+    return policy.with_limits(*limits, callers=callers), [*parts, original]
+
+
+def _capped(view: View) -> list[Row]:
+    return view.database.rows(
+        f"SELECT caller, count(*) AS observed_limited FROM {view} WHERE {view.refused} "
+        "AND caller IS NOT NULL GROUP BY caller ORDER BY 2 DESC, caller LIMIT 100"
+    )
+
+
+def lowest(meets: Callable[[int], bool], start: int, least: int = 1) -> int | None:
+    """A value that meets the test while the one below it does not."""
+    low, high = least - 1, max(start, least)
+    while not meets(high):
+        if high >= MAX_COUNT // 1000:
+            return None
+        low, high = high, max(2 * high, 1)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if meets(middle) else (middle, high)
+    return high
+
+
+class _Search:
+    """One limit on its own, so that the refusals of a stacked one cannot hide its effect."""
+
+    def __init__(self, snapshot: Snapshot, policy: Policy, limit: Limit, target: Target) -> None:
+        self._policy, self._limit, self._target = policy, limit, target
+        self._traffic, bindings = prepare(snapshot, policy)
+        self._position = policy.active_limits.index(limit)
+        # Callers with an override are not affected by the answer.
+        self._scope: Flags = bindings[self._position].variant == 0
+        _, first, last = snapshot.extent
+        self._split_us = first + int(FITTED_SHARE * (last - first))
+        self._requests = np.zeros((2, len(self._scope)), np.int64)
+        for batch in self._traffic.batches():
+            np.add.at(
+                self._requests, ((batch.time_us > self._split_us).astype(int), batch.subject), 1
+            )
+        self._replays: dict[str, Integers] = {}
+
+    def advice(self) -> Advice | None:
+        if not self._scope.any():
+            return None
+        outliers = self._outliers()
+        named = pa.array([each["caller_id"] for each in outliers], pa.string())
+        flagged = pc.is_in(self._traffic.subjects["caller_id"], named).to_numpy(
+            zero_copy_only=False
+        )
+        usual, whole = self._scope & ~flagged, slice(None)
+        answer = self._solve(usual, whole)
+        early = (
+            self._solve(usual, slice(0, 1)) if self._requests[:, usual].any(axis=1).all() else None
+        )
+        quota = answer.quota or 1
+        steps = sorted({max(round(quota * each), 1) for each in _CURVE} | {max(quota - 1, 1)})
+        for row in outliers:
+            row["override"] = self._override(answer, row["peak"])
+        return Advice(
+            limit=answer,
+            outcome=self._outcome(answer, usual, whole),
+            with_outliers=self._solve(self._scope, whole) if outliers else answer,
+            outliers=outliers,
+            curve=[self._outcome(answer.with_quota(each), usual, whole) for each in steps],
+            fitted_early=early,
+            later=self._outcome(early, usual, slice(1, 2)) if early else None,
+        )
+
+    def _override(self, answer: Limit, peak: int) -> Row:
+        if answer.rate is None:
+            return {"max": peak}
+        burst = {"burst": peak} if "burst" in answer.algorithm.keys else {}
+        return {"rate": str(answer.rate.with_count(peak)), **burst}
+
+    def _solve(self, subjects: Flags, part: slice) -> Limit:
+        limit = self._limit
+
+        def search(make: Callable[[int], Limit], start: int, least: int = 1) -> Limit | None:
+            found = lowest(
+                lambda value: self._outcome(make(value), subjects, part).meets(self._target),
+                start,
+                least,
+            )
+            return None if found is None else make(found)
+
+        algorithm = algorithm_of(limit)
+        least = algorithm.least_quota(limit.period_us)
+        if algorithm.family != "bucket":
+            answer = search(limit.with_quota, limit.quota or 1)
+        else:
+            # First the rate, with room for a period's worth. Then the least room that does.
+            answer = search(lambda n: limit.with_quota(n).edited(burst=n), limit.quota or 1, least)
+            if (rated := answer) is not None:
+                answer = search(
+                    lambda n: rated.edited(burst=n), rated.burst or 1, algorithm.least_burst
+                )
+        if answer is None:
+            raise PolicyError(f"no setting of '{limit.name}' meets the target")
+        return answer
+
+    def _outcome(self, limit: Limit, subjects: Flags, part: slice) -> Outcome:
+        requests = self._requests[part].sum(axis=0) * subjects
+        refusals = self._refusals(limit)[part].sum(axis=0) * subjects
+        by_client = self._traffic.by_client
+        return Outcome(
+            limit.quota or 0,
+            int(requests.sum()),
+            int(refusals.sum()),
+            int(np.count_nonzero(by_client(requests))),
+            int(np.count_nonzero(by_client(refusals))),
+        )
+
+    def _refusals(self, limit: Limit) -> Integers:
+        """For each subject, in the early part of the log and in the later part."""
+        if (key := limit.describe()) not in self._replays:
+            binding = bind(self._traffic, self._policy.replacing(limit))[self._position]
+            limiter = Limiter.bound(
+                [without_quiet_keys(self._traffic, binding)],
+                self._traffic.requests,
+                passes=_EXPECTED_PASSES,
+            )
+            refusals = self._replays[key] = np.zeros_like(self._requests)
+            for batch in self._traffic.batches():
+                split = int(np.searchsorted(batch.time_us, self._split_us, side="right"))
+                limiter.count_refusals(batch[:split], refusals[0])
+                limiter.count_refusals(batch[split:], refusals[1])
+        return self._replays[key]
+
+    def _outliers(self) -> list[Row]:
+        """The few callers above a clear gap in peak use, and far above the usual caller."""
+        if "caller" not in self._limit.key or self._limit.rate is None:
+            return []
+        traffic, period = self._traffic, self._limit.period_us or MINUTE
+        clients, names = traffic.clients
+        costs = traffic.costs(self._limit)
+        inside = np.flatnonzero(self._scope & ~traffic.lacks("caller_id"))
+        keys = traffic.keys(self._limit.key)
+        columns = {"client": clients[inside], "key": keys[inside], "cost": costs[inside]}
+        peaks = traffic.view.database.arrow(
+            f"""
+            SELECT client, max(used)::BIGINT AS peak
+            FROM (
+                SELECT client, sum(cost) AS used
+                FROM {traffic.numbered} JOIN scope USING (subject)
+                GROUP BY client, key, time_us // {period}
+            )
+            GROUP BY client
+            ORDER BY peak DESC, client
+            """,
+            scope=pa.table({"subject": inside, **columns}),
+        )
+        peak = peaks["peak"].to_numpy()
+        most = min(max(2, len(peak) // 10), (len(peak) - 1) // 2, 50)
+        gaps = [
+            count
+            for count in range(1, most + 1)
+            if peak[count - 1] >= max(_OUTLIER_GAP * peak[count], 2 * np.median(peak), 10)
+        ]
+        found = peaks[: max(gaps, default=0)]
+        rows = names.select(["caller", "caller_id"]).take(found["client"])
+        return list(rows.append_column("peak", found["peak"]).to_pylist())

@@ -1,0 +1,78 @@
+"""One what-if question with all its answers, as the CLI and the dashboard both show them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from gateaudit.policies.model import Behaviour, Policy
+from gateaudit.replay.whatif.calibration import explanations
+from gateaudit.replay.whatif.explain import Explanation, explain, find_request
+from gateaudit.replay.whatif.forecast import Forecast, forecast
+from gateaudit.replay.whatif.plan import Budget, Plan, compare
+from gateaudit.replay.whatif.simulate import Simulation, remembered_simulation, simulate
+from gateaudit.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Study:
+    simulation: Simulation
+    calibrated: Simulation
+    """The replay of the policy that is meant to be in force, to compare the log with."""
+    plan: Plan | None
+    forecast: Forecast | None
+    explanation: Explanation | None
+    breaches: list[str]
+
+    def with_forecast(self, reaction: Forecast) -> "Study":
+        return replace(self, forecast=reaction)
+
+    @cached_property
+    def hints(self) -> list[str]:
+        return explanations(self.calibrated)
+
+    @cached_property
+    def clients(self) -> pa.Table:
+        """The most refused first."""
+        table = self.simulation.clients
+        for name in ("forecast_limited", "behaviour", "learned"):
+            values = (
+                self.forecast.clients[name] if self.forecast else pa.nulls(len(table), pa.int64())
+            )
+            table = table.append_column(name, values)
+        order = [("limited", "descending"), ("requests", "descending"), ("caller", "ascending")]
+        return table.sort_by([*order, ("client_ip", "ascending")])
+
+
+def study(
+    snapshot: Snapshot,
+    policy: Policy,
+    against: Policy | None = None,
+    *,
+    budget: Budget | None = None,
+    reacting: bool = False,
+    behaviour: Behaviour | None = None,
+    seed: int = 0,
+    request: str | None = None,
+) -> Study:
+    """`request` is a `FILE:LINE` or a request id whose decision is to be explained."""
+    before = remembered_simulation(snapshot, against) if against else None
+    unchanged = (
+        before
+        and before.policy.model_dump_json() == policy.model_dump_json()
+        and policy.active_limits
+    )
+    simulation = (
+        before
+        if before and unchanged and before.policy.name == policy.name
+        else simulate(snapshot, policy)
+    )
+    plan = compare(before, simulation) if before else None
+    return Study(
+        simulation,
+        before or simulation,
+        plan,
+        forecast(simulation, behaviour, seed) if reacting else None,
+        explain(snapshot, policy, find_request(snapshot, request)) if request else None,
+        (budget or Budget()).breaches(simulation, plan),
+    )

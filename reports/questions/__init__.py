@@ -1,0 +1,1 @@
+"""What commands and pages ask of a store. Every answer is bounded, whatever the log's size."""

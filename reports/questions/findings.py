@@ -1,0 +1,63 @@
+"""A finding over time, and its requests."""
+
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from gateaudit.audit.findings import Finding
+from gateaudit.audit.run import Audit
+from gateaudit.core.sql import all_of, column
+from gateaudit.policies.view import View
+from gateaudit.reports.questions.lookup import listed
+from gateaudit.reports.questions.traffic import grid
+
+
+def narrowed(
+    audit: Audit,
+    *,
+    rules: Collection[str],
+    severities: Collection[str],
+    sides: Collection[str],
+    caller: str,
+) -> list[Finding]:
+    """An empty choice keeps all. With a caller, the findings that any of its requests is in."""
+    findings = [
+        each
+        for each in audit.findings
+        if all(
+            not wanted or own in wanted
+            for own, wanted in ((each.rule, rules), (each.severity, severities), (each.side, sides))
+        )
+    ]
+    if not caller:
+        return findings
+    view = View(audit.snapshot, audit.policy).of_caller(caller)
+    own = view.remembered(
+        f"SELECT DISTINCT rule, what, subject FROM {audit.hits} SEMI JOIN {view} USING (id)"
+    )
+    keys = {tuple(row.values()) for row in own.to_pylist()}
+    return [each for each in findings if (each.rule, each.what, each.subject) in keys]
+
+
+def trends(audit: Audit, most: int) -> dict[str, list[int]]:
+    """Hits in each bucket of the traffic's timeline, by fingerprint."""
+    view = View(audit.snapshot, audit.policy)
+    width, first, last = grid(view, most)
+    found = {each.fingerprint: [0] * (last - first + 1) for each in audit.findings}
+    counts = view.remembered(
+        f"""
+        SELECT fingerprint, time_us // {width} - {first} AS bucket, count(*) AS hits
+        FROM {audit.hits} h JOIN {audit.groups} g USING (rule, what, subject)
+        WHERE {column("fingerprint").is_in(found)} AND h.waiver IS NOT DISTINCT FROM g.waiver
+        GROUP BY ALL
+        """
+    )
+    for row in counts.to_pylist():
+        found[row["fingerprint"]][row["bucket"]] = row["hits"]
+    return found
+
+
+def requests_of(audit: Audit, finding: Finding, most: int) -> pa.Table:
+    own = all_of(column(each).eq(getattr(finding, each)) for each in ("rule", "what", "subject"))
+    ids = f"SELECT id, evidence FROM {audit.hits} WHERE {own} ORDER BY time_us, id LIMIT {most}"
+    return listed(View(audit.snapshot, audit.policy), ids, ", evidence")

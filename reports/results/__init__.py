@@ -1,0 +1,1 @@
+"""What commands print as JSON and the Python API returns. A result holds no open store."""

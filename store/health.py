@@ -1,0 +1,118 @@
+"""What is wrong with the stored data: damaged files, rejected lines and assumptions made."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from gateaudit.core.sql import literal
+from gateaudit.store.schema import STDERR_MESSAGE
+from gateaudit.store.snapshot import Snapshot
+
+MAX_REJECTED_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Rejected:
+    reason: str
+    lines: int
+    file: str
+    first_line: int
+
+
+def health_of(snapshot: Snapshot) -> "Health":
+    return snapshot.memo.get("health", lambda: Health(snapshot))
+
+
+class Health:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    @cached_property
+    def rejected(self) -> list[Rejected]:
+        if not any(each.kind == "rejects" for each in self._snapshot.segments):
+            return []
+        found = self._snapshot.database.rows(
+            """
+            SELECT reason, count(*) AS lines, unnest(min({'file': file, 'first_line': line}))
+            FROM rejects
+            GROUP BY reason
+            ORDER BY lines DESC, reason
+            """
+        )
+        return [Rejected(**each) for each in found]
+
+    @property
+    def rejected_lines(self) -> int:
+        return sum(each.lines for each in self.rejected)
+
+    @property
+    def damage(self) -> list[str]:
+        """The segments that could not be read."""
+        sources, found = self._snapshot.manifest.sources, []
+        for segment in self._snapshot.damaged:
+            files = ", ".join(sources[each].file for each in list(segment.parts)[:3])
+            found.append(
+                f"segment {segment.name} is damaged, so its {segment.rows:,} rows were left out: "
+                f"delete it and ingest {files} again"
+            )
+        return found
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What was assumed or left over while reading, with the first file that it concerns."""
+        files: dict[str, list[str]] = {}
+        for source in self._snapshot.sources:
+            notes = list(source.notes)
+            if source.traits.lacks_zone and not source.timezone:
+                notes.append("its times state no zone and were read as UTC: pass --timezone if not")
+            if source.waiting:
+                notes.append("its last line is unfinished, and waits for the next run")
+            for note in notes:
+                files.setdefault(note, []).append(source.file)
+        return [
+            f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
+            for note, names in files.items()
+        ]
+
+    @cached_property
+    def problems(self) -> list[str]:
+        """Why this data cannot prove anything clean."""
+        snapshot = self._snapshot
+        found = self._losses(snapshot.manifest.sources)
+        if not snapshot.requests:
+            narrowed = " between --since and --until" if snapshot.spans else ""
+            found.append(f"there are no requests{narrowed}")
+        return found
+
+    def problems_of(self, sources: Collection[int]) -> list[str]:
+        """The same for some sources only, so that one bad file does not fail every later ingest."""
+        if not sources and not self._snapshot.spans:
+            return ["there are no requests"]
+        return self._losses(sources)
+
+    def _losses(self, sources: Collection[int]) -> list[str]:
+        snapshot = self._snapshot
+        own = [each for each in snapshot.sources if each.number in sources]
+        found = [f"{each.file}: {each.damage}" for each in own if each.damage] + self.damage
+        if not self.rejected:
+            return found
+        counts = snapshot.database.rows(
+            f"""
+            SELECT source, count(*) AS lines, min((line, reason)) AS first
+            FROM all_rejects
+            WHERE reason <> {literal(STDERR_MESSAGE)}
+            GROUP BY source
+            ORDER BY lines DESC
+            """
+        )
+        lost = [each for each in counts if each["source"] in sources]
+        lines = sum(each["lines"] for each in lost)
+        total = lines + sum(span[0] for n, span in snapshot.spans.items() if n in sources)
+        if lines > MAX_REJECTED_SHARE * total:
+            file = snapshot.manifest.sources[lost[0]["source"]].file
+            line, reason = lost[0]["first"]
+            found.append(
+                f"{lines:,} of {total:,} lines were rejected ({lines / total:.1%}); "
+                f"{file}:{line} {reason}"
+            )
+        return found

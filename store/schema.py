@@ -1,0 +1,70 @@
+"""The columns of a segment. docs/store.md says what each means."""
+
+from pathlib import Path
+from typing import Literal
+
+DEFAULT_STORE = Path(".gateaudit")
+RECORD_BITS = 40
+"""A request's id is its source's rank, shifted by this, plus its record number."""
+
+Side = Literal["request", "response"]
+
+ALL_LOGGED = "*"
+"""In `*_headers_logged`: the log shows every header that is sent."""
+
+# These values can only be settled once the whole file has been read. `source_facts.py` does that.
+LOGGED_IF_SEEN = "?"
+"""In `*_headers_logged`: the log shows the headers that appear anywhere in its file."""
+NO_CREDENTIAL = "absent"
+"""In `caller_kind`: a guest if the file shows credentials anywhere, and otherwise unknown."""
+EMPTY_BODY = "empty"
+"""In `response_body_state`: whole if the file shows bodies anywhere, and otherwise not logged."""
+
+STDERR_MESSAGE = "is a message on the container's stderr"
+"""The reason for a rejected line that cannot have been a request."""
+
+STORED_COLUMNS = {
+    "source": "INTEGER",
+    "record": "BIGINT",
+    "line": "BIGINT",
+    "time": "TIMESTAMPTZ",
+    "caller": "VARCHAR",
+    "caller_kind": "VARCHAR",
+    "token": "VARCHAR",
+    "auth_scheme": "VARCHAR",
+    "tier": "VARCHAR",
+    "client_ip": "VARCHAR",
+    "method": "VARCHAR",
+    "host": "VARCHAR",
+    "path": "VARCHAR",
+    "query": "VARCHAR",
+    "route": "VARCHAR",
+    "url_hash": "VARCHAR",
+    "url_secret": "VARCHAR",
+    "status": "SMALLINT",
+    "duration_ms": "DOUBLE",
+    "request_id": "VARCHAR",
+    "correlation_id": "VARCHAR",
+    "error_code": "VARCHAR",
+    "request_bytes": "BIGINT",
+    "request_body_bytes": "BIGINT",
+    "response_bytes": "BIGINT",
+    "request_header_names": "VARCHAR",
+    "request_headers_logged": "VARCHAR",
+    "response_header_names": "VARCHAR",
+    "response_headers_logged": "VARCHAR",
+    "request_content_type": "VARCHAR",
+    "response_content_type": "VARCHAR",
+    "retry_after_s": "DOUBLE",
+    "body_retry_after_s": "DOUBLE",
+    "advertised_limit": "INTEGER",
+    "advertised_remaining": "INTEGER",
+    "request_body_state": "VARCHAR",
+    "request_body_hash": "VARCHAR",
+    "response_body_state": "VARCHAR",
+    "response_shape": "VARCHAR",
+    "response_keys": "VARCHAR",
+    "response_has_bom": "BOOLEAN",
+    "response_is_utf8": "BOOLEAN",
+}
+REJECT_COLUMNS = {"source": "INTEGER", "record": "BIGINT", "line": "BIGINT", "reason": "VARCHAR"}

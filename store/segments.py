@@ -1,0 +1,108 @@
+"""Writing, checking and reading the Parquet files of a store."""
+
+import glob
+import uuid
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gateaudit.core.sql import identifier, list_of, null
+from gateaudit.store.manifest import Kind, Segment, write_private
+
+SUFFIX = ".parquet"
+_RISING = ("record", "line", "time")
+
+
+@dataclass(frozen=True)
+class SegmentWriter:
+    folder: Path
+    durable: bool = True
+    """False for a temporary store, which is worth neither compressing nor syncing."""
+
+    def write(self, kind: Kind, table: pa.Table) -> Segment:
+        """Columns with no value are left out, so that queries know them as constants."""
+        table = table.select([n for n in table.column_names if table[n].null_count < len(table)])
+        rising = [name for name in _RISING if name in table.column_names]
+        repeating = [
+            field.name
+            for field in table.schema
+            if field.name not in (*rising, "request_id") and not pa.types.is_integer(field.type)
+        ]
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            table,
+            sink,
+            compression="zstd" if self.durable else "none",
+            use_dictionary=[*repeating, "source", "status"],
+            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+            write_statistics=[n for n in ("source", "status", *rising) if n in table.column_names],
+            store_schema=False,
+        )
+        content = memoryview(sink.getvalue())
+        path = self.folder / f"{kind}-{uuid.uuid4().hex}{SUFFIX}"
+        write_private(path, content, durable=self.durable)
+        return Segment(
+            name=path.name,
+            kind=kind,
+            size=len(content),
+            checksum=zlib.crc32(content),
+            written_ns=path.stat().st_mtime_ns,
+            columns=table.column_names,
+            parts=_parts(table),
+        )
+
+
+def _parts(table: pa.Table) -> dict[int, tuple[int, int, int]]:
+    sources = table["source"].to_numpy()
+    timed = "time" in table.column_names
+    times = table["time"].cast(pa.int64()).to_numpy() if timed else np.zeros(len(table), np.int64)
+    if (np.diff(sources) < 0).any():
+        order = np.argsort(sources, kind="stable")
+        sources, times = sources[order], times[order]
+    starts = np.flatnonzero(np.diff(sources, prepend=-1))
+    rows = np.diff(starts, append=len(sources))
+    first, last = np.minimum.reduceat(times, starts), np.maximum.reduceat(times, starts)
+    columns = (each.tolist() for each in (rows, first, last))
+    return dict(zip(sources[starts].tolist(), zip(*columns, strict=True), strict=True))
+
+
+def is_intact(folder: Path, segment: Segment, *, thorough: bool = True) -> bool:
+    """Parquet gives wrong values for a flipped bit without any error, hence the checksum."""
+    path = folder / segment.name
+    try:
+        status = path.stat()
+        if status.st_size != segment.size:
+            return False
+        if not thorough and status.st_mtime_ns == segment.written_ns:
+            return True
+        return _checksum(path, status.st_ctime_ns) == segment.checksum
+    except OSError:
+        return False
+
+
+@lru_cache(maxsize=1 << 16)
+def _checksum(path: Path, changed_ns: int) -> int:
+    return zlib.crc32(path.read_bytes())
+
+
+def read_segment(folder: Path, segment: Segment) -> pa.Table:
+    with pq.ParquetFile(folder / segment.name) as file:
+        return file.read()
+
+
+def scan_sql(folder: Path, segments: Sequence[Segment], columns: Mapping[str, str]) -> str:
+    """A subquery over the segments. Those of `columns` that no segment has are NULL."""
+    stored = dict.fromkeys(name for each in segments for name in each.columns)
+    absent = [f"{null(kind)} AS {identifier(n)}" for n, kind in columns.items() if n not in stored]
+    if not segments:
+        return f"(SELECT {', '.join(absent)} WHERE false)"
+    alike = all(len(each.columns) == len(stored) for each in segments)
+    files = list_of(glob.escape(str(folder / each.name)) for each in segments)
+    scan = f"read_parquet({files}, hive_partitioning = false, union_by_name = {not alike})"
+    return f"(SELECT {', '.join(['*', *absent])} FROM {scan})"

@@ -1,0 +1,177 @@
+"""Reading a store as it was at one moment, whatever an ingest does meanwhile."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from gateaudit.core.buckets import width_us
+from gateaudit.core.memo import Memo
+from gateaudit.core.sql import TRUE, Database, Sql, all_of, call, column, null
+from gateaudit.core.times import TimeRange
+from gateaudit.store.manifest import Manifest, Segment, Source, Traits, read_manifest
+from gateaudit.store.plan import Probe
+from gateaudit.store.schema import REJECT_COLUMNS, STORED_COLUMNS
+from gateaudit.store.segments import is_intact, scan_sql
+from gateaudit.store.source_facts import source_facts, traffic_sql
+
+# Below this, copying the rows into memory costs less than planning each query over files.
+_IN_MEMORY_ROWS = 20_000
+_MOST_REMEMBERED = 128
+
+
+class Extent(NamedTuple):
+    """How many requests there are, and their first and last arrival. With none, all are zero."""
+
+    requests: int
+    first_us: int
+    last_us: int
+
+    def bucket_us(self, most: int) -> int:
+        return width_us(self.last_us - self.first_us, most)
+
+
+class Snapshot:
+    """The requests of one range of time. Threads may share one.
+
+    Its database has `requests` and `rejects` for users, and for the library `traffic` (`requests`
+    with `source`, `record` and `time_us`), `all_rejects` and `sources`.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path,
+        time_range: TimeRange | None = None,
+        manifest: Manifest | None = None,
+        *,
+        writable: Sequence[Path] = (),
+        verify: bool = True,
+    ) -> None:
+        """Without `verify`, only segments that look changed have their checksum compared."""
+        self.folder = Path(folder).resolve()
+        self.time_range = time_range or TimeRange()
+        self.manifest = manifest or read_manifest(Path(folder))
+        self.segments, self.damaged = self._needed_segments(verify)
+        if self.damaged and manifest is None:
+            # A prune may have removed a segment between reading the manifest and checking it.
+            self.manifest = read_manifest(Path(folder))
+            self.segments, self.damaged = self._needed_segments(verify)
+        self.spans = self.manifest.spans(
+            [each for each in self.manifest.segments if each not in self.damaged]
+        )
+        """Of every source in the store, whether or not it is in the range."""
+        self.columns = {name for each in self.segments for name in each.columns}
+        """The columns that have a value in at least one of the opened segments."""
+        files = [self.folder / each.name for each in self.segments]
+        self.database = Database(paths=[*files, *writable], spills=True)
+        self.memo = Memo(_MOST_REMEMBERED)
+        """For results worked out from this data, which never changes."""
+        self._create_tables()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.folder, self.time_range, self.manifest)
+
+    def close(self) -> None:
+        self.memo.clear()
+        self.database.close()
+
+    def _needed_segments(self, verify: bool) -> tuple[list[Segment], list[Segment]]:
+        """Those that are intact, and those that are not."""
+        intact: list[Segment] = []
+        damaged: list[Segment] = []
+        for segment in self.manifest.segments:
+            in_range = (self.time_range.touches(*part[1:]) for part in segment.parts.values())
+            if segment.kind == "rejects" or any(in_range):
+                is_whole = is_intact(self.folder, segment, thorough=verify)
+                (intact if is_whole else damaged).append(segment)
+        return intact, damaged
+
+    def __getitem__(self, name: str) -> Sql:
+        """A column of `traffic`. One that no request has is a constant NULL."""
+        is_absent = name in STORED_COLUMNS and name not in self.columns
+        return null(STORED_COLUMNS[name]) if is_absent else column(name)
+
+    def probe(self, probe: Probe) -> Sql:
+        """NULL where the probe found nothing, or was not captured."""
+        return column(probe.column) if probe.column in self.columns else null(probe.kind)
+
+    def captured(self, probe: Probe) -> Sql:
+        """Whether the request was ingested with this probe."""
+        having = {key for key, columns in self.manifest.captures.items() if probe.column in columns}
+        return self.comes_from(lambda source: source.settings in having)
+
+    def comes_from(self, wanted: Callable[[Source], bool]) -> Sql:
+        numbers = [number for number in self.spans if wanted(self.manifest.sources[number])]
+        return TRUE if len(numbers) == len(self.spans) else column("source").is_in(numbers).shared()
+
+    @property
+    def identity(self) -> str:
+        """Differs whenever the stored data does."""
+        store = zlib.crc32(self.manifest.hash_key.encode())
+        return f"{self.folder} {self.manifest.generation} {store}"
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(self.manifest.sources.values())
+
+    @property
+    def traits(self) -> list[Traits]:
+        """Of the sources that have requests."""
+        return [self.manifest.sources[number].traits for number in self.spans]
+
+    @cached_property
+    def extent(self) -> Extent:
+        if self.time_range != TimeRange() or not self.spans:
+            found = self.database.row("SELECT count(*), min(time_us), max(time_us) FROM traffic")
+            return Extent(*(each or 0 for each in found.values()))
+        rows, first, last = zip(*self.spans.values(), strict=True)
+        return Extent(sum(rows), min(first), max(last))
+
+    @property
+    def requests(self) -> int:
+        return self.extent.requests
+
+    def count_in(self, time_range: TimeRange) -> int:
+        query = f"SELECT count(*) AS n FROM traffic WHERE {_arrived_in(time_range)}"
+        return int(self.database.row(query)["n"])
+
+    def _create_tables(self) -> None:
+        sources = source_facts(self.sources, self.spans)
+        requests, rejects = (
+            [each for each in self.segments if each.kind == kind]
+            for kind in ("requests", "rejects")
+        )
+        opened = self.manifest.spans(requests)
+        traffic = traffic_sql(
+            scan_sql(self.folder, requests, STORED_COLUMNS),
+            self.columns,
+            [each for each in sources.to_pylist() if each["source"] in opened],
+        )
+        is_small = sum(each.rows for each in requests) < _IN_MEMORY_ROWS
+        self.database.execute(
+            f"""
+            CREATE TABLE sources AS FROM facts;
+            CREATE {"TABLE" if is_small else "VIEW"} traffic AS {traffic}
+                WHERE {_arrived_in(self.time_range)};
+            CREATE VIEW requests AS SELECT * EXCLUDE (source, record, time_us) FROM traffic;
+            CREATE VIEW all_rejects AS FROM {scan_sql(self.folder, rejects, REJECT_COLUMNS)};
+            CREATE VIEW rejects AS
+                SELECT file, line, reason FROM all_rejects JOIN sources USING (source)
+            """,
+            facts=sources,
+        )
+
+
+def _arrived_in(time_range: TimeRange) -> Sql:
+    time = column("time")
+    since, until = (call("make_timestamptz", each) for each in time_range.span)
+    return all_of(
+        [time >= since if time_range.since else TRUE, time < until if time_range.until else TRUE]
+    )

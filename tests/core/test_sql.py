@@ -1,0 +1,96 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateaudit.core.memo import Memo
+from gateaudit.core.sql import (
+    FALSE,
+    NULL,
+    TRUE,
+    Database,
+    all_of,
+    any_of,
+    call,
+    case,
+    column,
+    first_of,
+    literal,
+    mapped,
+    select,
+    sql,
+)
+
+
+@pytest.fixture(scope="module")
+def database():
+    with Database() as opened:
+        yield opened
+
+
+def test_an_expression_knows_its_columns_and_whether_it_is_constant():
+    a, b = column("a"), column("b")
+    assert (a.lower().eq("b") & b.is_null()).columns == {"a", "b"}
+    assert mapped(a, lambda item: item + b).columns == {"a", "b"}
+    assert (call("lower", NULL).eq(a) + 1).is_absent
+    assert (a & FALSE).is_always(False) and (a | TRUE).is_always(True)
+    assert (a & TRUE) is a and not (a & NULL).is_constant
+    assert case([(FALSE, a), (NULL, a)], b).columns == {"b"}
+    with pytest.raises(TypeError):
+        bool(a)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda a, b, c: all_of([a, b, c]),
+        lambda a, b, c: any_of([a, ~b, c]),
+        lambda a, b, c: first_of(a, b, c),
+        lambda a, b, c: case([(a, b), (b, c)], a),
+        lambda a, b, c: (a.is_not_true() & b.is_not_false()) | c.is_null(),
+        lambda a, b, c: a.eq(b).or_else(c.is_not_null()),
+    ],
+)
+def test_folding_constants_gives_what_duckdb_would(database, build):
+    for values in itertools.product([True, False, None], repeat=3):
+        opaque = [sql("CAST({} AS BOOLEAN)", each) for each in values]
+        row = database.row(
+            f"SELECT {build(*map(literal, values))} AS folded, {build(*opaque)} AS computed"
+        )
+        assert row["folded"] is row["computed"], values
+
+
+@given(text=st.text(st.sampled_from(list("'\"\\{}-/*;\n _step1ё"))))
+def test_any_text_stays_a_value(database, text):
+    same = call("concat", literal(text), "").shared()
+    assert database.row(select({"a": same, "b": same.eq(text)}, "range(1)")) == {
+        "a": text,
+        "b": True,
+    }
+
+
+def test_a_shared_expression_is_written_once_however_deep(database):
+    value = column("range")
+    for _ in range(40):
+        value = (value + value).shared()
+    query = select({"doubled": value}, "range(1, 2)")
+    assert len(query) < 5000 and database.row(query) == {"doubled": 2**40}
+
+
+def test_a_table_lasts_as_long_as_anything_refers_to_it(database):
+    def names():
+        return [row["name"] for row in database.rows("SHOW TABLES")]
+
+    condition = database.table_of("evens", "SELECT 2 AS n").holds(literal(2))
+    assert database.row(f"SELECT {condition} AS found") == {"found": True}
+    assert [name.partition("_")[0] for name in names()] == ["evens"]
+    del condition
+    assert names() == []
+
+
+def test_a_memo_forgets_what_was_used_longest_ago():
+    memo, made = Memo(2), []
+    for key in "abacab":
+        memo.get(key, lambda key=key: made.append(key))
+    assert made == ["a", "b", "c", "b"]
