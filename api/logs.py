@@ -53,8 +53,8 @@ def open_logs(
     until: str | datetime | None = None,
     timezone: str | None = None,
     log_format: PathLike | None = None,
-    trusted_proxies: int = 0,
-    basic_user_is_name: bool = False,
+    trusted_proxies: int | None = None,
+    basic_user_is_name: bool | None = None,
     limits_only: bool = False,
 ) -> "Logs":
     """Reads logs into `store`, or else into a temporary one. With no logs it opens a store.

@@ -1,7 +1,7 @@
 """Getting logs ready for a policy: into a store that stays, or into one for this run alone."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import reduce
@@ -14,6 +14,7 @@ from gateaudit.core.workers import Workers
 from gateaudit.ingest.inputs import Log
 from gateaudit.ingest.reading import Progress
 from gateaudit.ingest.run import Ingested, ingest
+from gateaudit.ingest.upkeep import Notify, up_to_date
 from gateaudit.policies.model import Policy
 from gateaudit.store.plan import Capture, ReadOptions
 from gateaudit.store.schema import DEFAULT_STORE
@@ -35,8 +36,11 @@ def capture_for(policy: Policy, *, rules: bool = True) -> Capture:
 
 
 def capture_for_store(policies: Iterable[Policy]) -> Capture:
-    """What the presets need, so that any of them works later, and what these policies add."""
-    return reduce(Capture.__or__, map(capture_for, [*presets(), *policies]))
+    """What these policies need, and what the presets do, so that any of them works later."""
+    own = reduce(Capture.__or__, map(capture_for, presets()))
+    # Until a preset is chosen, a request id that looks like its account numbers is just an id.
+    own = replace(own, secrets=frozenset(replace(e, spares_ids=e.standalone) for e in own.secrets))
+    return reduce(Capture.__or__, map(capture_for, policies), own)
 
 
 def ingest_logs(
@@ -49,8 +53,15 @@ def ingest_logs(
     progress: Progress | None = None,
     workers: Workers | None = None,
 ) -> Ingested:
-    options = replace(options or ReadOptions(), capture=capture_for_store(policies))
-    return ingest(logs, store, options, time_range=time_range, progress=progress, workers=workers)
+    plan = capture_for_store(policies)
+    return ingest(
+        logs, store, options, plan, time_range=time_range, progress=progress, workers=workers
+    )
+
+
+def store_for(policies: Iterable[Policy], store: str | Path, notify: Notify | None = None) -> Path:
+    """The store, with the policies' secrets masked in it, so that no output can show them."""
+    return up_to_date(store, reduce(Capture.__or__, map(capture_for, policies), Capture()), notify)
 
 
 @contextmanager
@@ -63,7 +74,7 @@ def open_snapshot(
     time_range: TimeRange | None = None,
     limits_only: bool = False,
     progress: Progress | None = None,
-    notify: Callable[[str], None] | None = None,
+    notify: Notify | None = None,
     workers: Workers | None = None,
 ) -> Iterator[Snapshot]:
     """With logs and no store, a temporary one is used, which holds only what `policies` need.
@@ -74,23 +85,20 @@ def open_snapshot(
     with ExitStack() as stack:
         if temporary:
             store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gateaudit-")))
-            capture = capture_for_store(())
+            plan = capture_for_store(())
             if policies:
-                masks = Capture(secrets=capture.secrets, bodies=False)
-                capture = reduce(
-                    Capture.__or__, (capture_for(p, rules=not limits_only) for p in policies), masks
-                )
-            options = replace(options or ReadOptions(), capture=capture)
+                needs = (capture_for(each, rules=not limits_only) for each in policies)
+                plan = reduce(Capture.__or__, needs, Capture(secrets=plan.secrets, bodies=False))
             ingested = ingest(
-                logs, store, options, temporary=True, progress=progress, workers=workers
+                logs, store, options, plan, temporary=True, progress=progress, workers=workers
             )
         elif logs and store is not None:
             ingested = ingest_logs(
                 logs, store, policies=policies, options=options, progress=progress, workers=workers
             )
+        else:
+            store = store_for(policies, store or DEFAULT_STORE, notify)
         if notify:
             for each in ingested.notes:
                 notify(each)
-        yield stack.enter_context(
-            Snapshot(store or DEFAULT_STORE, time_range, verify=not temporary)
-        )
+        yield stack.enter_context(Snapshot(store, time_range, verify=not temporary))

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from gateaudit.cli.options import LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import check_writable, emit, note, show, write
+from gateaudit.cli.output import emit, note, show, write
 from gateaudit.core.errors import FINDINGS, InputError
 
 AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
@@ -56,6 +56,7 @@ def audit(
     from gateaudit.audit.baseline import baseline_text, read_baseline
     from gateaudit.audit.loading import load_policy
     from gateaudit.audit.run import audit as run_audit
+    from gateaudit.cli.destinations import check_writable, inputs_of
     from gateaudit.cli.reading import opened
     from gateaudit.core.units import share_option
     from gateaudit.reports.audit import audit_document
@@ -64,9 +65,12 @@ def audit(
     from gateaudit.reports.results.audit import AuditResult
 
     files, on_stdout = _destinations(output or [], form)
-    check_writable([*files, violations, write_baseline], [*source.files, policy])
     loaded, coverage = load_policy(policy), share_option(min_coverage, "--min-coverage")
     known = read_baseline(baseline) if baseline else set()
+    inputs = list(inputs_of(source, loaded))
+    check_writable([*files, violations, write_baseline], inputs, source.store)
+    # Only a new baseline may take the place of the old one.
+    check_writable([*files, violations], [baseline] if baseline else [], source.store)
     with opened(source, [loaded]) as (snapshot, workers):
         result = run_audit(
             snapshot,

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import check_writable, note, show, write
+from gateaudit.cli.output import note, show, write
 from gateaudit.cli.recommend import PolicyFile
 
 
@@ -22,13 +22,14 @@ def infer(
     Example: gateaudit infer access.log --output enforced.yaml
     """
     from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.destinations import check_writable, inputs_of
     from gateaudit.cli.reading import opened
     from gateaudit.replay.whatif.infer import infer as run_infer
     from gateaudit.reports.advice import inference_document, inferred_yaml
     from gateaudit.reports.results.advice import InferenceResult
 
-    check_writable([output], [*source.files, policy])
     declared = load_policy(policy)
+    check_writable([output], inputs_of(source, declared), source.store)
     with opened(source, [declared], limits_only=True) as (snapshot, _):
         result = run_infer(snapshot, load_policy(), declared, status)
         outcome = InferenceResult.of(snapshot, result)

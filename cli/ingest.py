@@ -1,7 +1,7 @@
 """`gateaudit ingest`"""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Annotated
 
 import typer
@@ -23,24 +23,32 @@ def ingest(
 ) -> None:
     """Add logs to a store. Safe to repeat: only what is new is added.
 
+    With --policy and no logs, it masks that policy's patterns in the requests already stored.
+
     Example: gateaudit ingest '/var/log/nginx/access.log*' --store .gateaudit
     """
     from gateaudit.audit.loading import load_policy
     from gateaudit.audit.opening import ingest_logs
     from gateaudit.cli.reading import progress_bar, range_of, read_options, workers_of
-    from gateaudit.ingest.follow import watch
+    from gateaudit.ingest.follow import Follower
     from gateaudit.ingest.inputs import Log
     from gateaudit.ingest.reading import Progress
     from gateaudit.ingest.run import Ingested
     from gateaudit.reports.results.ingest import IngestResult
     from gateaudit.reports.store import ingest_document
     from gateaudit.store.health import health_of
+    from gateaudit.store.manifest import read_manifest
     from gateaudit.store.snapshot import Snapshot
 
-    if not source.logs or (follow and "-" in source.logs):
+    if (not source.logs and (follow or policy == "default")) or (follow and "-" in source.files):
         raise InputError("give the log files to ingest" + (" and follow" if follow else ", or -"))
     store, policies = source.store or DEFAULT_STORE, [load_policy(policy)]
-    with workers_of(source) as workers:
+    if not source.logs:
+        read_manifest(store)
+    with workers_of(source) as workers, ExitStack() as stack:
+        changes = (
+            stack.enter_context(closing(Follower(source.files, store, note))) if follow else ()
+        )
 
         def run(logs: Sequence[Log], progress: Progress | None = None) -> Ingested:
             return ingest_logs(
@@ -50,13 +58,14 @@ def ingest(
                 options=read_options(source),
                 time_range=range_of(source),
                 progress=progress,
-                workers=workers,
+                # A file that is held open can only be read by this process.
+                workers=None if any(getattr(e, "descriptor", None) for e in logs) else workers,
             )
 
         with progress_bar(source.files) as progress:
             total = run(source.files, progress)
         with suppress(KeyboardInterrupt):
-            for logs in watch(source.files, store) if follow else ():
+            for logs in changes:
                 try:
                     total = total.then(run(logs))
                 except InputError as error:

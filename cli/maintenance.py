@@ -1,13 +1,17 @@
 """`gateaudit export` and `gateaudit prune`"""
 
+import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gateaudit.cli.options import Narrowing, StoreFolder, finish, with_shared_options
-from gateaudit.cli.output import check_writable, emit
+from gateaudit.cli.output import emit, note
+from gateaudit.core.errors import InputError
 from gateaudit.reports.document import cell, counted
+from gateaudit.reports.escaping import printable
 from gateaudit.store.schema import DEFAULT_STORE
 
 
@@ -21,28 +25,65 @@ def export(
 
     Example: gateaudit export march.duckdb --since 2026-03-01 --until 2026-04-01
     """
+    from gateaudit.cli.destinations import check_writable
     from gateaudit.cli.reading import range_of
-    from gateaudit.store.maintenance import export as run_export
+    from gateaudit.ingest.upkeep import up_to_date
+    from gateaudit.store.export import export as run_export
 
-    check_writable([file], [])
-    requests, damage = run_export(store, file, range_of(narrowing))
+    check_writable([file], [], store)
+    requests, damage = run_export(up_to_date(store, notify=note), file, range_of(narrowing))
     emit(f"Exported {counted(requests, 'request')}\n")
     finish(damage)
 
 
 def prune(
-    before: Annotated[str, typer.Option(metavar="TIME", help="A time, or an age such as 30d.")],
+    before: Annotated[
+        str | None, typer.Option(metavar="TIME", help="A time, or an age such as 30d or 6mo.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Remove this one log, as reports name it.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Go ahead even if nothing would be left.")
+    ] = False,
     store: StoreFolder = DEFAULT_STORE,
     timezone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="If TIME states none. [default: UTC]")
     ] = None,
 ) -> None:
-    """Delete old requests from a store. Ingesting their logs again does not bring them back.
+    """Delete old requests for good, or remove one log from a store.
 
-    Example: gateaudit prune --before 30d
+    Example: gateaudit prune --before 30d --dry-run
     """
     from gateaudit.core.times import parse_time
-    from gateaudit.store.maintenance import prune as run_prune
+    from gateaudit.ingest.upkeep import up_to_date
+    from gateaudit.store import pruning
 
-    limit = parse_time(before, timezone, "--before")
-    emit(f"Deleted {counted(run_prune(store, limit), 'request')} from before {cell(limit)} UTC\n")
+    def approve(outcome: pruning.Pruning) -> bool:
+        if dry_run or outcome.remaining or not outcome.deleted or yes:
+            return not dry_run
+        question = f"this would delete all {counted(outcome.deleted, 'request')} of the store"
+        if not sys.stdin.isatty() or not typer.confirm(
+            f"{question.capitalize()}. Go on?", err=True
+        ):
+            raise InputError(f"{question}; nothing was deleted. Pass --yes if that is meant")
+        return True
+
+    if (before is None) == (source is None):
+        raise InputError("give either --before or --source")
+    if age := re.fullmatch(r"([\d.]+) ?[mM]( ago)?", (before or "").strip()):
+        raise InputError(
+            f"--before {before} could be minutes or months: write {age[1]}min or {age[1]}mo"
+        )
+    limit = parse_time(before, timezone, "--before") if before is not None else None
+    up_to_date(store, notify=note)
+    if limit:
+        outcome, which = pruning.prune(store, limit, approve), f"from before {cell(limit)} UTC"
+    else:
+        outcome, which = (
+            pruning.remove_source(store, source or "", approve),
+            f"of {printable(source or '')}",
+        )
+    verb = "Would delete" if dry_run else "Deleted"
+    emit(f"{verb} {counted(outcome.deleted, 'request')} {which}, leaving {outcome.remaining:,}\n")

@@ -75,18 +75,24 @@ class LogOptions(Narrowing):
     ] = None
     log_format: Annotated[
         str | None,
-        typer.Option(metavar="FORMAT", help="A name, an nginx or Apache format string, or a file."),
+        typer.Option(
+            metavar="FORMAT", help="A name, an nginx or Apache format string, a file, or auto."
+        ),
     ] = None
     trusted_proxies: Annotated[
-        int,
+        int | None,
         typer.Option(
             min=0, max=100, help="Proxies in front of the gateway that set X-Forwarded-For."
         ),
-    ] = 0
+    ] = None
     basic_user_is_name: Annotated[
-        bool,
-        typer.Option("--basic-user-is-name", help="Show Basic-auth users, which are no keys here."),
-    ] = False
+        bool | None,
+        typer.Option(
+            "--basic-user-is-name/--basic-user-is-key",
+            help="Whether Basic-auth users are shown. [default: key]",
+            show_default=False,
+        ),
+    ] = None
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, or `local`.")
     ] = None

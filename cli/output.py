@@ -40,17 +40,6 @@ def show(form: str, document: Callable[[], Document], result: Callable[[], _HasJ
         emit(to_text(document(), colour=sys.stdout.isatty() and "NO_COLOR" not in os.environ))
 
 
-def check_writable(paths: Iterable[Path | None], inputs: Iterable[str]) -> None:
-    """Before the work rather than after it. An input is never overwritten."""
-    read = {os.path.realpath(each) for each in inputs}
-    for path in filter(None, paths):
-        if os.path.realpath(path) in read:
-            raise InputError(f"cannot write {path}: it is also an input")
-        if path.is_dir() or not path.parent.is_dir():
-            problem = "it is a folder" if path.is_dir() else "its folder does not exist"
-            raise InputError(f"cannot write {path}: {problem}")
-
-
 def write(path: Path, text: str | Iterable[str]) -> None:
     if str(path) == "-":
         emit(text)

@@ -27,12 +27,16 @@ def query(
     Example: gateaudit query "SELECT caller, count(*) FROM requests GROUP BY ALL ORDER BY 2 DESC"
     """
     from gateaudit.cli.reading import range_of
+    from gateaudit.ingest.upkeep import up_to_date
     from gateaudit.reports.data import csv_text, json_rows, text_table
     from gateaudit.store.health import health_of
     from gateaudit.store.query import user_query
     from gateaudit.store.snapshot import Snapshot
 
-    with Snapshot(store, range_of(narrowing)) as snapshot, user_query(snapshot, sql) as reader:
+    with (
+        Snapshot(up_to_date(store, notify=note), range_of(narrowing)) as snapshot,
+        user_query(snapshot, sql) as reader,
+    ):
         if form == "text":
             text, more = text_table(reader, SHOWN_ROWS)
             emit(text)

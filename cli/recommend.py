@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import check_writable, note, show, write
+from gateaudit.cli.output import note, show, write
 from gateaudit.cli.simulate import Edits
 
 PolicyFile = Annotated[
@@ -38,6 +38,7 @@ def recommend(
     Example: gateaudit recommend access.log --max-limited 0.5% --output recommended.yaml
     """
     from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.destinations import check_writable, inputs_of
     from gateaudit.cli.reading import opened
     from gateaudit.core.units import share_option
     from gateaudit.policies.loader import policy_yaml
@@ -48,12 +49,12 @@ def recommend(
     from gateaudit.reports.results.advice import RecommendationResult
     from gateaudit.store.health import health_of
 
-    check_writable([output], [*source.files, policy])
     loaded = edit_policy(load_policy(policy), edits or ())
     target = Target(
         share_option(max_limited, "--max-limited"),
         share_option(max_limited_callers, "--max-limited-callers"),
     )
+    check_writable([output], inputs_of(source, loaded), source.store)
     with opened(source, [loaded], limits_only=True) as (snapshot, _):
         if not snapshot.requests:
             finish(health_of(snapshot).problems)

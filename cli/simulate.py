@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import check_writable, note, show, write
+from gateaudit.cli.output import note, show, write
 
 Edits = Annotated[
     list[str] | None,
@@ -50,6 +50,7 @@ def simulate(
     Example: gateaudit simulate access.log --policy policy.yaml --set per-key.rate=30/minute
     """
     from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.destinations import check_writable, inputs_of
     from gateaudit.cli.reading import opened
     from gateaudit.core.units import share_option
     from gateaudit.replay.whatif.edits import edit_policy
@@ -59,12 +60,12 @@ def simulate(
     from gateaudit.reports.results.simulation import SimulationResult
     from gateaudit.reports.simulation import simulation_document
 
-    check_writable([decisions], [*source.files, policy])
     stated = load_policy(policy)
     candidate = edit_policy(stated, edits or ())
     before = load_policy(against) if against else stated if edits else None
     budget = Budget(share_option(max_limited, "--max-limited"), max_newly_limited_callers)
     reacting = forecast or behaviour is not None
+    check_writable([decisions], inputs_of(source, stated, before), source.store)
     with opened(source, [candidate, before or stated], limits_only=not reacting) as (snapshot, _):
         result = study(
             snapshot,

@@ -86,8 +86,9 @@ def distinct(inputs: Columns) -> tuple[Columns, Codes]:
 class PerDistinct:
     """A formula that is computed once for each distinct input, however many blocks repeat it."""
 
-    def __init__(self, formula: Formula) -> None:
-        self._formula = formula
+    def __init__(self, formula: Formula, prepare: Callable[[Columns], Columns] = dict) -> None:
+        """`prepare` can add inputs that SQL cannot compute."""
+        self._formula, self._prepare = formula, prepare
         self._known = pa.table({_KEY: pa.array([], pa.string())})
 
     def __call__(self, database: Database, inputs: Columns) -> Columns:
@@ -99,7 +100,7 @@ class PerDistinct:
         known = self._known
         fresh = pc.invert(pc.is_in(keys, known[_KEY]))
         if fresh.true_count:
-            values = {name: each.filter(fresh) for name, each in values.items()}
+            values = self._prepare({name: each.filter(fresh) for name, each in values.items()})
             found = pa.table({_KEY: keys.filter(fresh), **compute(database, values, self._formula)})
             known = pa.concat_tables([known, found], promote_options="default").combine_chunks()
             # Threads may overwrite each other's additions, which only costs repeating them.

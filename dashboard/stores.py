@@ -10,10 +10,12 @@ from typing import IO
 
 import streamlit as st
 
-from gateaudit.audit.opening import ingest_logs
+from gateaudit.audit.loading import load_policy
+from gateaudit.audit.opening import ingest_logs, store_for
 from gateaudit.audit.run import Audit, audit
 from gateaudit.core.errors import InputError
 from gateaudit.core.times import TimeRange
+from gateaudit.dashboard.startup import Startup
 from gateaudit.ingest.inputs import LogFile
 from gateaudit.policies.model import Policy
 from gateaudit.store.manifest import MANIFEST
@@ -42,14 +44,13 @@ def exists(folder: Path) -> bool:
 
 class _Latest:
     def __init__(self, folder: Path) -> None:
-        self.version, self.opened = _version(folder), time.monotonic()
-        self.snapshot = Snapshot(folder)
+        readable = store_for([load_policy(Startup.current().policy)], folder)
+        self.folder, self.version, self.opened = folder, _version(folder), time.monotonic()
+        self.snapshot = Snapshot(readable)
 
     def is_current(self) -> bool:
         patience_s = self.snapshot.requests // _REQUESTS_A_SECOND_OF_PATIENCE
-        return time.monotonic() - self.opened < patience_s or self.version == _version(
-            self.snapshot.folder
-        )
+        return time.monotonic() - self.opened < patience_s or self.version == _version(self.folder)
 
 
 @st.cache_resource(max_entries=4, show_spinner="Opening the store…", validate=_Latest.is_current)

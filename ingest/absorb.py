@@ -4,20 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gateaudit.core.sql import Database
-from gateaudit.core.times import ALL_TIME
+from gateaudit.core.times import ALL_TIME, from_us
 from gateaudit.ingest.blocks import Written
-from gateaudit.ingest.overlap.repeats import RepeatSearch
+from gateaudit.ingest.overlap.repeats import Ranges, find_repeats
 from gateaudit.ingest.reading import Read
-from gateaudit.store.manifest import Segment
+from gateaudit.ingest.rejects import dated_rejects
+from gateaudit.store.manifest import Manifest, Segment
 from gateaudit.store.schema import RECORD_BITS
 from gateaudit.store.transaction import Transaction
 
 _LAST_RECORD = (1 << RECORD_BITS) - 1
-
-Ranges = list[tuple[int, int, int]]
-"""Source, first record and last record."""
 
 
 def absorb(store: Transaction, reads: Sequence[Read], written: Written, void: set[int]) -> int:
@@ -42,16 +40,61 @@ def absorb(store: Transaction, reads: Sequence[Read], written: Written, void: se
             source.traits = source.traits | traits if stored else traits
         source.waiting |= source.number in written.waiting
         manifest.sources[source.number] = source
-    gone = {read.replaces for read in reads if read.trusted and read.replaces is not None}
-    manifest.segments = _without(store, manifest.segments, replaced + _whole(gone))
-    new = _within_spans(store, _without(store, written.segments, _whole(void)))
+    kept = [read for read in reads if read.trusted]
+    gone = {read.replaces for read in kept if read.replaces is not None}
+    for read in kept:
+        if read.replaces is not None:
+            old = manifest.sources[read.replaces]
+            read.source.pruned, read.source.pruned_samples = old.pruned, old.pruned_samples
+    store.forget(gone | _ended_copies(manifest, kept))
+    manifest.segments = _without(store, manifest.segments, replaced)
+    new = _without(store, written.segments, _whole(void))
+    requests = [each for each in new if each.kind == "requests"]
+    new = requests + dated_rejects(
+        store, [each for each in new if each.kind == "rejects"], requests
+    )
+    new = _within_spans(store, new)
     before = _requests(new)
-    new = _without(store, new, _repeats(store, new, forked))
-    for read in reads:
-        if read.replaces in gone:
-            read.source.pruned = manifest.sources.pop(read.replaces).pruned
-    manifest.segments = [*_forgetting(manifest.segments, gone), *new]
+    repeats = find_repeats(
+        store, new, forked, {read.source.number for read in kept if read.replaces is not None}
+    )
+    manifest.segments = _without(store, manifest.segments, repeats.stored)
+    new = _without(store, new, repeats.new)
+    manifest.segments += new
+    _tell_namesakes_apart(manifest, kept)
     return before - _requests(new)
+
+
+def _ended_copies(manifest: Manifest, reads: Sequence[Read]) -> set[int]:
+    """A cut copy, such as an archive that was still being written, is mended by the whole file.
+
+    Returns those that brought no request of their own, and so can be forgotten.
+    """
+    ended, spans = set(), manifest.spans()
+    for read in reads:
+        for source in (
+            manifest.sources[each] for each in read.contains if each in manifest.sources
+        ):
+            if (source.damage or source.waiting) and not read.source.damage:
+                source.damage, source.waiting = None, False
+                ended |= set() if source.number in spans or source.pruned else {source.number}
+    return ended - {read.source.number for read in reads}
+
+
+def _tell_namesakes_apart(manifest: Manifest, reads: Sequence[Read]) -> None:
+    """After rotation an earlier log has its start added to the name that another log now has."""
+    newest, spans = {read.source.file: read.source.number for read in reads}, manifest.spans()
+    taken = {each.file for each in manifest.sources.values()}
+    for source in manifest.sources.values():
+        if newest.get(source.file, source.number) != source.number:
+            start = (
+                f"{from_us(spans[source.number][1]):%Y%m%dT%H%M%S}"
+                if source.number in spans
+                else ""
+            )
+            name = f"{source.file}@{start}"
+            source.file = name if start and name not in taken else f"{name}#{source.number}"
+            taken.add(source.file)
 
 
 def _requests(segments: Sequence[Segment]) -> int:
@@ -68,26 +111,17 @@ def _within_spans(store: Transaction, segments: list[Segment]) -> list[Segment]:
     def keep(table: pa.Table) -> pa.Array:
         numbers, which = np.unique(table["source"].to_numpy(), return_inverse=True)
         since, until = np.array([sources[each].span for each in numbers.tolist()])[which].T
-        times = table["time"].cast(pa.int64()).to_numpy()
-        return pa.array((since <= times) & (times < until))
+        times = table["time"].cast(pa.int64())
+        return pc.and_(pc.less_equal(since, times), pc.less(times, until)).fill_null(True)
 
     kept = []
     for each in segments:
-        narrowed = each.kind == "requests" and any(sources[n].span != ALL_TIME for n in each.parts)
+        narrowed = "time" in each.columns and any(sources[n].span != ALL_TIME for n in each.parts)
         kept += store.rewrite([each], keep) if narrowed else [each]
     return kept
 
 
-def _forgetting(segments: Sequence[Segment], sources: set[int]) -> list[Segment]:
-    """Takes replaced sources off damaged segments, which could not be rewritten without them."""
-    for segment in segments:
-        segment.parts = {n: part for n, part in segment.parts.items() if n not in sources}
-    return [each for each in segments if each.parts]
-
-
-def _without(
-    store: Transaction, segments: Sequence[Segment], ranges: Ranges | np.ndarray
-) -> list[Segment]:
+def _without(store: Transaction, segments: Sequence[Segment], ranges: Ranges) -> list[Segment]:
     if not len(ranges):
         return list(segments)
     source, first, last = np.array(ranges, np.int64).T
@@ -105,15 +139,3 @@ def _without(
     touched = [each for each in segments if sources.intersection(each.parts)]
     others = [each for each in segments if not sources.intersection(each.parts)]
     return others + store.rewrite(touched, keep)
-
-
-def _repeats(store: Transaction, new: list[Segment], forked: set[int]) -> Ranges | np.ndarray:
-    old = [each for each in store.manifest.segments if each.kind == "requests"]
-    new = [each for each in new if each.kind == "requests"]
-    search = RepeatSearch(store.manifest, old, new)
-    if not search.is_needed:
-        return []
-    search.old = [each for each in search.old if store.is_intact(each)]
-    files = [store.folder / each.name for each in (*search.old, *search.new)]
-    with Database(paths=files, spills=True) as database:
-        return search.run(database, store.folder, forked)

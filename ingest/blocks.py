@@ -1,7 +1,7 @@
 """Gathering records into blocks, and turning blocks into segments on all cores."""
 
 import os
-from collections import deque
+from collections import Counter, deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ from gateaudit.core.arrays import flags
 from gateaudit.ingest.capture.capturer import FILE_FACTS, Capturer
 from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records
 from gateaudit.ingest.parse.reader import Layout
-from gateaudit.store.manifest import Segment, Traits
+from gateaudit.store.manifest import COUNTED_COLUMNS, Segment, Traits
 from gateaudit.store.schema import LOGGED_IF_SEEN
 from gateaudit.store.segments import SegmentWriter
 
@@ -46,8 +46,11 @@ class _Block:
 
 
 class BlockWriter:
-    def __init__(self, capturer: Capturer, writer: SegmentWriter, threads: int | None) -> None:
-        self._capturer, self._writer = capturer, writer
+    def __init__(
+        self, capturer: Capturer, writer: SegmentWriter, capture: int, threads: int | None
+    ) -> None:
+        """`capture` is the version of the plan that the capturer follows."""
+        self._capturer, self._writer, self._capture = capturer, writer, capture
         self._threads = threads or min(os.cpu_count() or 1, MOST_THREADS)
         self._pool = ThreadPoolExecutor(self._threads)
         self._filling: dict[Layout, _Block] = {}
@@ -90,6 +93,9 @@ class BlockWriter:
         written = Written()
         for table in captured.requests:
             stored = table.drop_columns([each for each in FILE_FACTS if each in table.column_names])
+            stored = stored.append_column(
+                "capture", pa.array(np.full(len(table), self._capture, np.int32))
+            )
             written.add(Written([self._writer.write("requests", stored)], _traits(table)))
         rejects = captured.rejects
         if self._writer.durable:
@@ -100,6 +106,21 @@ class BlockWriter:
         if len(rejects):
             written.segments.append(self._writer.write("rejects", rejects))
         return written
+
+
+def filled_by_source(table: pa.Table) -> dict[int, Counter[str]]:
+    numbers, which = np.unique(table["source"].to_numpy(), return_inverse=True)
+    counts = {
+        name: np.bincount(which, flags(table[name].is_valid().combine_chunks()))
+        .astype(int)
+        .tolist()
+        for name in COUNTED_COLUMNS
+        if name in table.column_names
+    }
+    return {
+        number: Counter({name: each[position] for name, each in counts.items()})
+        for position, number in enumerate(numbers.tolist())
+    }
 
 
 def _traits(table: pa.Table) -> dict[int, Traits]:
@@ -121,7 +142,7 @@ def _traits(table: pa.Table) -> dict[int, Traits]:
         "has_credentials": anywhere(column("shows_credentials")),
         "has_bodies": anywhere(column("shows_body")),
     }
-    found = {}
+    found, filled = {}, filled_by_source(table)
     for position, (start, end) in enumerate(zip(starts, [*starts[1:], len(table)], strict=True)):
         own = {name: values[position] for name, values in facts.items()}
         for side in ("request", "response"):
@@ -129,5 +150,5 @@ def _traits(table: pa.Table) -> dict[int, Traits]:
                 lists = column(f"{side}_header_names")[start:end].unique().cast(pa.string())
                 names = pc.split_pattern(lists, ",").flatten().unique()[:_MOST_SEEN_HEADERS]
                 own[f"{side}_headers"] = set(names.to_pylist()) - {""}
-        found[int(sources[start])] = Traits(**own)
+        found[int(sources[start])] = Traits(**own, filled=filled[int(sources[start])])
     return found

@@ -3,15 +3,16 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.sql import Database
+from gateaudit.ingest.captures import with_captures
 from gateaudit.ingest.formats.definition import Definition, FieldName, spelling
 from gateaudit.ingest.framing import documents, wrappers
 from gateaudit.ingest.framing.lines import read_lines
@@ -35,10 +36,6 @@ _ENVELOPES = (
     "results",
     "rows",
     "value",
-)
-_TOKEN = re.compile(
-    r"(?i:bearer|basic|token) \S+|eyJ[\w.-]+|(?=[\w+/=-]{8,}$)"
-    r"(?!\w+/\D*$|[A-Za-z-]+/\d\d?$)(?:.*_.*|.*(?=[A-Za-z]*\d)[A-Za-z0-9]{8}.*|(?:key|tok|[sp]k)\w*-.*)"
 )
 
 
@@ -169,26 +166,46 @@ class Detector:
         readers += [TemplateReader(each) for each in (template, *others)]
         note = "its lines end in fields that were not read: pass the log_format as --log-format"
         layout = Layout(definition, tuple(readers), 2, (note,) if has_more else ())
-        return _with_api_key_capture(layout, texts) if "captures" in template.names else layout
+        return with_captures(layout, texts, template.names)
 
     def _table(self, head: bytes) -> Detected | None:
         first = next(read_lines([head]), None)
         lines = first["text"][:_TITLE_LINES].to_pylist() if first is not None else []
         for number, line in enumerate(lines, 1):
-            for delimiter, columns in header_readings(line, lines[number:]):
-                if len(columns) > 1 and (definition := self._recognised(columns)):
-                    readers = [TableReader(columns, delimiter)]
-                    if not line.startswith("#Fields:"):
-                        readers.append(replace(readers[0], short_rows=True))
-                    framing = partial(_table_framing, line, number, delimiter)
-                    return Detected(Layout(definition, tuple(readers), 1), framing, "a table")
+            if found := self.table_layout(line, lines[number:]):
+                layout, delimiter = found
+                is_header = cache(partial(self._is_header, line))
+                framing = partial(_table_framing, line, number, delimiter, is_header)
+                return Detected(layout, framing, "a table")
         return None
+
+    def table_layout(self, header: str, rows: Sequence[str]) -> tuple[Layout, str] | None:
+        """With its delimiter."""
+        header = header.lstrip("\ufeff")
+        for delimiter, columns in header_readings(header, rows):
+            if len(columns) > 1 and (definition := self._recognised(columns)):
+                readers = [TableReader(columns, delimiter)]
+                if not header.startswith("#Fields:"):
+                    readers.append(replace(readers[0], short_rows=True))
+                return Layout(definition, tuple(readers), 1), delimiter
+        return None
+
+    def _is_header(self, first_header: str, line: str) -> bool:
+        """One that fits no format still counts if it repeats names, so its rows are rejected."""
+        known, names = (
+            set(map(spelling, re.split(r"[,;\t|]", each))) for each in (first_header, line)
+        )
+        return len(known & names - {""}) > 1 or self.table_layout(line, []) is not None
 
 
 def _table_framing(
-    header: str, line: int, delimiter: str, chunks: Iterable[bytes]
+    header: str,
+    line: int,
+    delimiter: str,
+    is_header: Callable[[str], bool],
+    chunks: Iterable[bytes],
 ) -> Iterator[Records]:
-    return table_rows(read_lines(chunks), header, line, delimiter)
+    return table_rows(read_lines(chunks), header, line, delimiter, is_header)
 
 
 def header_readings(line: str, after: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -245,22 +262,3 @@ def _is_request(definition: Definition, keys: set[str], *, strict: bool) -> bool
     found = fields_found(definition, keys)
     telling = found - {"time", "end_time", "message"}
     return bool(found & {"time", "end_time"} and (telling or len(keys) == 1))
-
-
-def _with_api_key_capture(layout: Layout, texts: pa.Array) -> Layout:
-    """Takes an unnamed captured header as the API key if its values look like tokens."""
-    definition = layout.definition
-    if definition.request_captures or definition.response_captures:
-        return layout
-    groups = pc.extract_regex(texts, r" \{(?P<values>[^}]*)\} ").drop_null().to_pylist()
-    rows = [each["values"].split("|") for each in groups]
-    for position in range(max(map(len, rows), default=0)):
-        values = [row[position] for row in rows if position < len(row) and row[position]]
-        tokens = sum(bool(_TOKEN.fullmatch(each[:200])) for each in values)
-        one_a_request = len(values) >= 20 and len(set(values)) == len(values)
-        if values and tokens >= 0.9 * len(values) and not one_a_request:
-            name = "authorization" if " " in values[0] else "x-api-key"
-            named = definition.model_copy(update={"request_captures": ("-",) * position + (name,)})
-            note = f"captured header {position + 1} was taken as the API key"
-            return replace(layout, definition=named, notes=(note,))
-    return layout

@@ -2,9 +2,10 @@
 
 import glob
 import os
+import stat
 import sys
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -28,10 +29,16 @@ class LogFile:
     """The user named it, as opposed to a folder or pattern that holds it."""
 
     shown_as: str | None = None
+    descriptor: int | None = None
+    """Of the file, if it is held open. It can then be read after it was moved or deleted."""
 
     @property
     def path(self) -> Path:
         return Path(self.name).absolute()
+
+    @property
+    def readable_path(self) -> Path:
+        return self.path if self.descriptor is None else Path(f"/dev/fd/{self.descriptor}")
 
     @property
     def label(self) -> str:
@@ -40,28 +47,37 @@ class LogFile:
 
     def stamp(self) -> tuple[int, int, int] | None:
         """Inode, size and time of change. None for a pipe, which cannot be read twice."""
-        if self.name == STDIN or not self.path.is_file():
-            return None
-        status = self.path.stat()
-        return status.st_ino, status.st_size, status.st_ctime_ns
+        with suppress(OSError):
+            status = self.readable_path.stat()
+            if self.name != STDIN and stat.S_ISREG(status.st_mode):
+                return status.st_ino, status.st_size, status.st_ctime_ns
+        return None
 
 
 Log = str | Path | LogFile
 
 
-def find_logs(arguments: Iterable[Log], *, skip: Path | None = None) -> list[LogFile]:
-    """Sorted by name, so that the order of the arguments changes nothing."""
+def find_logs(
+    arguments: Iterable[Log], *, skip: Path | None = None, left_out: list[str] | None = None
+) -> list[LogFile]:
+    """Sorted by name, so that the order of the arguments changes nothing.
+
+    `skip` is the store's folder. `left_out` gets the other things in folders that are not read.
+    """
+    left_out = [] if left_out is None else left_out
     found: dict[str, LogFile] = {}
     for given in arguments:
         if isinstance(given, LogFile):
-            found[given.name] = given
+            found[f"{given.name} {given.descriptor}" if given.descriptor else given.name] = given
             continue
         argument, path = str(given), Path(given)
         if argument == STDIN or (path.exists() and not path.is_dir()):
             found[argument] = LogFile(argument, named=True)
             continue
         roots = [path] if path.is_dir() else map(Path, glob.glob(argument, recursive=True))  # noqa: PTH207
-        files = [file for root in roots for file in _files_in(root, skip)]
+        visited = {skip} if skip else set()
+        files = [file for root in roots for file in _files_in(root, visited, left_out)]
+        files = [each for each in files if path.is_dir() or skip not in each.resolve().parents]
         if not files:
             problem = "the folder has no files" if path.is_dir() else "no such file or folder"
             raise InputError(f"{argument}: {problem}")
@@ -70,14 +86,28 @@ def find_logs(arguments: Iterable[Log], *, skip: Path | None = None) -> list[Log
     return sorted(found.values(), key=lambda log: log.name)
 
 
-def _files_in(root: Path, skip: Path | None) -> Iterator[Path]:
+def _files_in(root: Path, visited: set[Path], left_out: list[str]) -> Iterator[Path]:
+    """Links are followed. A broken one counts as a file, so that failing to read it is reported."""
     if not root.is_dir():
-        if root.is_file() and not (skip and skip in root.resolve().parents):
+        if root.is_file() or not root.exists():
             yield root
-    elif root.resolve() != skip:
-        for child in root.iterdir():
-            if not child.name.startswith(".") and not (child.is_dir() and child.is_symlink()):
-                yield from _files_in(child, skip)
+        else:
+            left_out.append(f"{root} (not a regular file)")
+    elif root.resolve() not in visited:
+        visited.add(root.resolve())
+        try:
+            children = sorted(root.iterdir())
+        except OSError as failure:
+            raise InputError(f"cannot read {root}: {failure.strerror}") from None
+        for child in children:
+            if not child.name.startswith("."):
+                yield from _files_in(child, visited, left_out)
+            elif child.resolve() not in visited:
+                left_out.append(f"{child} (hidden)")
+
+
+class UnreadableError(InputError):
+    """A log cannot be opened."""
 
 
 class ByteStream:
@@ -105,9 +135,9 @@ class ByteStream:
         if self.log.name == STDIN:
             return sys.stdin.buffer
         try:
-            return stack.enter_context(self.log.path.open("rb"))
+            return stack.enter_context(self.log.readable_path.open("rb"))
         except OSError as failure:
-            raise InputError(f"cannot read {self.log.label}: {failure.strerror}") from None
+            raise UnreadableError(f"cannot read {self.log.label}: {failure.strerror}") from None
 
     def _read(self, file: IO[bytes]) -> Iterator[bytes]:
         while chunk := file.read(READ_BYTES):

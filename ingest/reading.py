@@ -1,10 +1,12 @@
 """Reading logs into new segments. It changes no manifest, so it can run on any machine."""
 
-import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
 
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import Database
@@ -17,10 +19,21 @@ from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.framing.lines import read_lines
 from gateaudit.ingest.framing.records import MARK_REASONS, MAX_RECORD_BYTES, Mark, Records
 from gateaudit.ingest.framing.tables import PARQUET_MAGIC, read_parquet
-from gateaudit.ingest.inputs import STDIN, ByteStream, LogFile
-from gateaudit.ingest.overlap.chunks import Overlap, chunked, continues, head_of, is_open, peek
+from gateaudit.ingest.inputs import STDIN, ByteStream, LogFile, UnreadableError
+from gateaudit.ingest.overlap.chunks import (
+    Overlap,
+    chunked,
+    continues,
+    digest,
+    head_of,
+    is_open,
+    opening_of,
+    peek,
+)
+from gateaudit.ingest.parse.reader import Layout
+from gateaudit.ingest.settings import ReadSettings
 from gateaudit.store.manifest import Source
-from gateaudit.store.plan import ReadOptions
+from gateaudit.store.plan import Capture, Reading
 from gateaudit.store.segments import SegmentWriter
 
 # In a plain file with more stored chunks than this, only the first and the last are compared.
@@ -37,8 +50,8 @@ class Job:
     """Each with the number that it gets if it is a new source."""
     known: dict[str, list[Source]]
     """Stored sources by their head."""
-    formats: Sequence[Definition]
-    options: ReadOptions
+    settings: ReadSettings
+    plan: Capture
     writer: SegmentWriter
     hash_key: str
     span: Span
@@ -55,6 +68,14 @@ class Read:
     """Where its new records start. Any stored ones from there on are replaced."""
     replaces: int | None = None
     trusted: bool = True
+    contains: set[int] = field(default_factory=set)
+    """Stored sources that the file holds from their first line to their last."""
+    is_unchanged: bool = False
+
+    @property
+    def target(self) -> int:
+        """The source that it adds to or replaces."""
+        return self.source.number if self.replaces is None else self.replaces
 
 
 @dataclass
@@ -62,129 +83,142 @@ class Outcome:
     reads: list[Read] = field(default_factory=list)
     written: Written = field(default_factory=Written)
     postponed: list[LogFile] = field(default_factory=list)
-    """Files that begin like another in this job, and must be compared with it once it is stored."""
+    """Files that would add the same rows as another in this job. They wait until it is stored."""
     notes: list[str] = field(default_factory=list)
 
 
-def settings_digest(options: ReadOptions, formats: Sequence[Definition]) -> str:
-    capture = options.capture
-    described = [
-        [each.model_dump_json() for each in formats] if options.log_format else None,
-        options.timezone or "UTC",
-        options.trusted_proxies,
-        options.basic_user_is_name,
-        sorted(each.column for each in capture.probes),
-        sorted(each.detector for each in capture.secrets),
-        capture.bodies,
-    ]
-    return hashlib.sha256(repr(described).encode()).hexdigest()[:12]
-
-
 def read_logs(job: Job, progress: Progress | None = None) -> Outcome:
-    with Database(threads=1, timezone=job.options.timezone or "UTC") as database:
-        capturer = Capturer(database, job.options, job.hash_key)
-        with closing(BlockWriter(capturer, job.writer, job.threads)) as blocks:
-            reader = _LogReader(job, Detector(job.formats, database), blocks, progress)
-            for number, log in job.logs:
-                reader.read(number, log)
-            reader.outcome.written = blocks.finish()
-            return reader.outcome
+    with ExitStack() as resources:
+        reader = _LogReader(job, resources, progress)
+        for number, log in job.logs:
+            reader.read(number, log)
+        return reader.finish()
+
+
+@dataclass(frozen=True)
+class _Pipeline:
+    """What reads all the logs that share their settings."""
+
+    formats: Sequence[Definition]
+    detector: Detector
+    blocks: BlockWriter
+
+
+class _MustWaitError(Exception):
+    """Another file of this job is already adding to the same source."""
 
 
 class _LogReader:
-    def __init__(
-        self, job: Job, detector: Detector, blocks: BlockWriter, progress: Progress | None
-    ) -> None:
-        self._job, self._detector, self._blocks = job, detector, blocks
+    def __init__(self, job: Job, resources: ExitStack, progress: Progress | None) -> None:
+        self._job, self._resources = job, resources
         self._progress = progress or (lambda name, size: None)
-        self._settings = settings_digest(job.options, job.formats)
-        self._heads: set[str] = set()
-        self.outcome = Outcome()
+        self._pipelines: dict[Reading, _Pipeline] = {}
+        self._claimed: set[Hashable] = set()
+        self._outcome = Outcome()
+
+    def finish(self) -> Outcome:
+        for each in self._pipelines.values():
+            self._outcome.written.add(each.blocks.finish())
+        return self._outcome
+
+    def _pipeline(self, reading: Reading) -> _Pipeline:
+        if reading not in self._pipelines:
+            job, keep = self._job, self._resources.enter_context
+            database = keep(Database(threads=1, timezone=reading.timezone or "UTC"))
+            capturer = Capturer(database, reading, job.plan, job.hash_key)
+            blocks = keep(
+                closing(BlockWriter(capturer, job.writer, job.settings.capture, job.threads))
+            )
+            formats = job.settings.formats(reading)
+            self._pipelines[reading] = _Pipeline(formats, Detector(formats, database), blocks)
+        return self._pipelines[reading]
 
     def read(self, number: int, log: LogFile) -> None:
+        path = log.label if log.name == STDIN else LogFile(str(log.path), log.named).label
         source = Source(
-            number=number,
-            file=log.label,
-            path=log.label if log.name == STDIN else LogFile(str(log.path), log.named).label,
-            stamp=log.stamp(),
-            settings=self._settings,
-            timezone=self._job.options.timezone,
-            span=self._job.span,
+            number=number, file=log.label, path=path, stamp=log.stamp(), span=self._job.span
         )
+        try:
+            self._read(Read(log, source))
+        except _MustWaitError:
+            self._outcome.postponed.append(log)
+        except UnreadableError as error:
+            if log.named:
+                raise
+            source.damage = f"it cannot be read: {str(error).rpartition(': ')[2]}"
+            self._outcome.reads.append(Read(log, source, trusted=False))
+
+    def _read(self, read: Read) -> None:
+        job, log, source = self._job, read.log, read.source
         stream = ByteStream(log)
         with closing(stream.chunks()) as raw:
             head = _first_bytes(raw)
-            detected = self._detect(log, head)
+            source.opening = opening_of(head, job.hash_key) if job.writer.durable else ""
+            source.reading = job.settings.reading_of(source.path, source.opening)
+            source.captures = [job.settings.capture]
+            pipeline = self._pipeline(source.reading)
+            detected = _detect(pipeline.detector, log, head)
             if detected is None:
-                self._not_a_log(log, source, head, stream)
+                self._not_a_log(read, head, stream, pipeline.formats)
                 return
             source.format, source.notes = detected.label, list(detected.layout.notes)
             source.logs_query = detected.layout.definition.logs_query
-            chunks = chunked(detected.framing(itertools.chain([head], raw)))
-            first, chunks = peek(chunks)
+            first, chunks = peek(chunked(detected.framing(itertools.chain([head], raw))))
             if first is None:
                 return
-            source.head = head_of(first, self._job.hash_key)
-            if source.head in self._heads and source.stamp:
-                self.outcome.postponed.append(log)
-                return
-            self._heads.add(source.head)
-            read = Read(log, source)
-            self._store_new_records(read, detected, stream, first, chunks)
+            source.head = head_of(first, job.hash_key)
+            self._store_new_records(read, pipeline, detected, stream, first, chunks)
         read.source.damage = stream.damage or read.source.damage
         read.trusted = stream.trusted
-        self.outcome.reads.append(read)
+        self._outcome.reads.append(read)
 
-    def _detect(self, log: LogFile, head: bytes) -> Detected | None:
-        if not head.startswith(PARQUET_MAGIC):
-            return self._detector.detect(head[:_HEAD_BYTES]) or self._detector.detect(head)
-        if log.name == STDIN:
-            raise InputError("Parquet cannot be read from standard input: give the file's name")
-        database = self._detector.database
-        layout = self._detector.layout_of(
-            sample(itertools.islice(read_parquet(log.path, database), 1))
-        )
-        if layout is None:
-            return None
-        return Detected(layout, lambda _: read_parquet(log.path, database), "Parquet")
-
-    def _not_a_log(self, log: LogFile, source: Source, head: bytes, stream: ByteStream) -> None:
-        formats = self._job.formats
+    def _not_a_log(
+        self, read: Read, head: bytes, stream: ByteStream, formats: Sequence[Definition]
+    ) -> None:
+        log, notes = read.log, self._outcome.notes
         if stream.damage:
-            source.damage = stream.damage
+            read.source.damage = stream.damage
         elif unknown.holds_no_requests(head, formats):
-            self.outcome.notes.append(f"{log.label}: the file is empty")
-            return
+            return notes.append(f"{log.label}: the file is empty")
         elif unknown.is_error_log(head) and len(self._job.logs) > 1:
-            self.outcome.notes.append(f"{log.label}: skipped, as it is an error log")
-            return
+            return notes.append(f"{log.label}: skipped, as it is an error log")
         elif self._job.writer.durable and unknown.is_first_line_unfinished(head):
-            self.outcome.notes.append(
-                f"{log.label}: its unfinished only line waits for the next run"
-            )
-            return
+            return notes.append(f"{log.label}: its unfinished only line waits for the next run")
         elif log.named:
             raise InputError(f"{log.label}: {unknown.why_unknown(head, formats)}")
         else:
-            source.damage = unknown.why_unknown(head, formats)
-        self.outcome.reads.append(Read(log, source, trusted=False))
+            read.source.damage = unknown.why_unknown(head, formats)
+        read.trusted = False
+        return self._outcome.reads.append(read)
+
+    def _claim(self, read: Read, target: Hashable) -> None:
+        """A pipe cannot wait. Its repeats are then found row by row."""
+        if target in self._claimed and read.log.stamp():
+            raise _MustWaitError
+        self._claimed.add(target)
 
     def _store_new_records(
         self,
         read: Read,
+        pipeline: _Pipeline,
         detected: Detected,
         stream: ByteStream,
         first: Records,
         chunks: Iterator[Records],
     ) -> None:
-        known = self._job.known.get(read.source.head, [])
-        usable = [each for each in known if each.serves(self._settings, self._job.span)]
+        job = self._job
+        known = [each for each in job.known.get(read.source.head, []) if continues(each, 0, first)]
+        usable = [each for each in known if serves(each, job.settings, job.span)]
         stale = Overlap([each for each in known if each not in usable], [])
         overlap = Overlap(usable, [])
+        if not usable:
+            self._claim(read, digest(first))
+        for each in stale.candidates:
+            self._claim(read, each.number)
         if detected.framing is read_lines and not stream.compressed and not stale.candidates:
             stream, chunks = _jump(overlap, stream, first) or (stream, chunks)
         record = sum(count for count, _, _ in overlap.digests)
-        skipping, reported = bool(usable), 0
+        skipping, reported, layout = bool(usable), 0, detected.layout
         for chunk in chunks:
             if stale.candidates:
                 stale.advance(chunk)
@@ -194,21 +228,64 @@ class _LogReader:
             elif skipping:
                 skipping, start = False, _resume(read, overlap, chunk)
                 read.first_record = record + start
+                read.is_unchanged = start == len(chunk)
             if start < len(chunk):
-                self._blocks.add(detected.layout, read.source.number, record + start, chunk[start:])
+                if read.is_unchanged or read.first_record == record + start:
+                    self._claim(read, read.source.number)
+                read.is_unchanged = False
                 _note_lost_text(read.source, chunk[start:])
+            parts = list(_by_layout(chunk, layout, pipeline.detector))
+            for begin, end, layout in parts:
+                if (begin := max(begin, start)) < end:
+                    pipeline.blocks.add(
+                        layout, read.source.number, record + begin, chunk[begin:end]
+                    )
             record += len(chunk)
             read.source.open = is_open(chunk)
             self._progress(read.log.label, stream.position - reported)
             reported = stream.position
         read.source.chunks = overlap.digests
+        read.contains = (overlap.contained | stale.contained) - {read.source.number}
         if skipping:
             read.first_record = record
+        if not read.is_unchanged and job.settings.capture not in read.source.captures:
+            read.source.captures.append(job.settings.capture)
         if stale.extended and not read.first_record:
             read.replaces = stale.extended.number
             # Narrowing an ingest must not drop what an earlier one stored.
             (since, until), (earlier, later) = read.source.span, stale.extended.span
             read.source.span = min(since, earlier), max(until, later)
+
+
+def serves(source: Source, settings: ReadSettings, span: Span) -> bool:
+    """Whether the source's stored rows make reading its lines again needless."""
+    return settings.is_settled(source) and source.span[0] <= span[0] and span[1] <= source.span[1]
+
+
+def _detect(detector: Detector, log: LogFile, head: bytes) -> Detected | None:
+    if not head.startswith(PARQUET_MAGIC):
+        try:
+            return detector.detect(head[:_HEAD_BYTES]) or detector.detect(head)
+        except InputError as error:
+            raise InputError(f"{log.label}: {error}") from None
+    if log.name == STDIN:
+        raise InputError("Parquet cannot be read from standard input: give the file's name")
+    rows = partial(read_parquet, log.readable_path, detector.database)
+    layout = detector.layout_of(sample(itertools.islice(rows(), 1)))
+    return Detected(layout, lambda _: rows(), "Parquet") if layout else None
+
+
+def _by_layout(
+    chunk: Records, layout: Layout, detector: Detector
+) -> Iterator[tuple[int, int, Layout]]:
+    """The parts of a chunk between its header rows, each with the layout that its header gives."""
+    begin = 0
+    for position in np.flatnonzero(chunk["mark"].to_numpy() == Mark.HEADER).tolist():
+        yield begin, position, layout
+        header, *rows = chunk["text"][position : position + 3].to_pylist()
+        found = detector.table_layout(header, rows)
+        begin, layout = position, found[0] if found else replace(layout, readers=())
+    yield begin, len(chunk), layout
 
 
 def _first_bytes(raw: Iterator[bytes]) -> bytes:

@@ -1,20 +1,22 @@
 """Adding logs to a store."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gateaudit.core.errors import InputError
-from gateaudit.core.times import TimeRange, zone_named
+from gateaudit.core.times import TimeRange
 from gateaudit.core.workers import Workers
 from gateaudit.ingest.absorb import absorb
 from gateaudit.ingest.blocks import Written
-from gateaudit.ingest.formats.custom import candidate_formats
 from gateaudit.ingest.inputs import Log, LogFile, find_logs
-from gateaudit.ingest.reading import Job, Outcome, Progress, Read, read_logs, settings_digest
+from gateaudit.ingest.reading import Job, Outcome, Progress, Read, read_logs, serves
+from gateaudit.ingest.settings import ReadSettings
+from gateaudit.ingest.upkeep import keep_up
 from gateaudit.store.manifest import Manifest, Source
-from gateaudit.store.plan import ReadOptions
+from gateaudit.store.plan import Capture, ReadOptions
 from gateaudit.store.segments import is_intact
 from gateaudit.store.transaction import Transaction, transaction
 
@@ -44,40 +46,44 @@ def ingest(
     logs: Iterable[Log],
     store: str | Path,
     options: ReadOptions | None = None,
+    plan: Capture | None = None,
     *,
     time_range: TimeRange | None = None,
     temporary: bool = False,
     progress: Progress | None = None,
     workers: Workers | None = None,
 ) -> Ingested:
-    """Safe to repeat, to interrupt and to run twice at once."""
-    options = options or ReadOptions()
-    zone_named(options.timezone)
-    formats = candidate_formats(options.log_format)
-    queue = find_logs(logs, skip=Path(store).resolve())
+    """Safe to repeat, to interrupt and to run twice at once. `plan` is added to the store's own."""
+    left_out: list[str] = []
+    queue = find_logs(logs, skip=Path(store).resolve(), left_out=left_out)
     result = Ingested(files=len(queue))
+    if left_out:
+        more = f" and {len(left_out) - 3:,} more" if left_out[3:] else ""
+        result.notes.append(f"not read: {', '.join(left_out[:3])}{more}")
     with transaction(Path(store), create=True, durable=not temporary) as open_store:
-        manifest = open_store.manifest
-        settings, span = settings_digest(options, formats), (time_range or TimeRange()).span
+        manifest, span = open_store.manifest, (time_range or TimeRange()).span
+        versions = len(manifest.captures)
+        keep_up(open_store, plan or Capture(), result.notes.append)
+        settings = ReadSettings(manifest, options or ReadOptions())
         before = sum(rows for rows, _, _ in manifest.spans().values())
-        broken = _sources_with_damaged_segments(open_store)
-        current = [
-            s for n, s in manifest.sources.items() if s.serves(settings, span) and n not in broken
-        ]
+        for number in _sources_with_damaged_segments(open_store):
+            manifest.sources[number].incomplete = True
+        current = [each for each in manifest.sources.values() if serves(each, settings, span)]
         queue = _changed(queue, current, result)
+        if _forget_failures(manifest, []) | (not queue and len(manifest.captures) > versions):
+            open_store.commit()
         clashed: list[LogFile] = []
         while queue:
             batch, queue = _next_round(queue)
             numbered = list(enumerate(batch, manifest.next_source))
             manifest.next_source += len(batch)
-            manifest.captures[settings] = sorted(each.column for each in options.capture.probes)
-            known = _by_head(manifest, broken)
+            known = _by_head(manifest)
             jobs = [
                 Job(
                     share,
                     known,
-                    formats,
-                    options,
+                    settings,
+                    manifest.plan,
                     open_store.writer,
                     manifest.hash_key,
                     span,
@@ -91,6 +97,14 @@ def ingest(
             if not queue:
                 _refuse_if_nothing_was_readable(manifest, result)
             open_store.commit()
+        result.notes += [
+            f"{source.file} was not read again, since that would lose what it was first ingested "
+            "with: give its --policy and --log-format"
+            for source in manifest.sources.values()
+            if source.number in result.sources
+            and settings.changes(source)
+            and settings.must_keep(source)
+        ]
         result.added = sum(rows for rows, _, _ in manifest.spans().values()) - before
     return result
 
@@ -126,45 +140,51 @@ def _next_round(queue: list[LogFile]) -> tuple[list[LogFile], list[LogFile]]:
     return queue, []
 
 
-def _by_head(manifest: Manifest, broken: set[int]) -> dict[str, list[Source]]:
-    """A source with a damaged segment gets settings that fit no run, so that it is read anew."""
+def _by_head(manifest: Manifest) -> dict[str, list[Source]]:
     known: dict[str, list[Source]] = {}
     for source in manifest.sources.values():
-        usable = source.model_copy(update={"settings": ""}) if source.number in broken else source
-        known.setdefault(source.head, []).append(usable)
+        known.setdefault(source.head, []).append(source)
     return known
 
 
 def _absorb(store: Transaction, outcomes: Sequence[Outcome], result: Ingested) -> list[LogFile]:
     """Returns the files that must be read again, now that one like them is stored."""
-    written, postponed, void = Written(), [], set()
-    reads: dict[str, Read] = {}
+    written, postponed, reads = Written(), [], []
     for outcome in outcomes:
         written.add(outcome.written)
         postponed += outcome.postponed
         result.notes += outcome.notes
-        for read in outcome.reads:
-            if reads.setdefault(read.source.head or read.source.path, read) is not read:
-                postponed.append(read.log)
-                void.add(read.source.number)
-    # If two workers added rows to one source, both lots are dropped and the files read again.
-    postponed += [read.log for read in reads.values() if read.source.number in void]
-    kept = [read for read in reads.values() if read.source.number not in void]
+        reads += outcome.reads
+    # If two workers changed one source, the rows of both are dropped and the files read again.
+    changes = Counter(read.target for read in reads if not read.is_unchanged)
+    clashing = [read for read in reads if changes[read.target] > 1 and not read.is_unchanged]
+    postponed += [read.log for read in clashing]
+    void = {read.source.number for read in clashing}
+    # A file that added nothing must not overwrite the entry of one that did.
+    kept = [read for read in reads if changes[read.target] == (not read.is_unchanged)]
     _forget_failures(store.manifest, kept)
     result.repeated += absorb(store, kept, written, void)
-    for read in kept:
+    for read in (each for each in reads if each.source.number not in void):
         result.formats[read.source.format] += 1
         result.sources.add(read.source.number)
     return postponed
 
 
-def _forget_failures(manifest: Manifest, reads: Sequence[Read]) -> None:
-    """An earlier failure to read a file ends when it is read again, or is no longer there."""
+def _forget_failures(manifest: Manifest, reads: Sequence[Read]) -> bool:
+    """A failure that left no rows ends when its file is read again, or is no longer there."""
     paths = {read.source.path for read in reads}
-    for source in list(manifest.sources.values()):
-        gone = not source.head and not LogFile(source.path, named=False).stamp()
-        if not source.head and (source.path in paths or gone):
-            del manifest.sources[source.number]
+    in_use = {read.source.number for read in reads} | {
+        n for s in manifest.segments for n in s.parts
+    }
+    ended = [
+        source.number
+        for source in manifest.sources.values()
+        if source.damage and not source.pruned and source.number not in in_use
+        if source.path in paths or not os.path.lexists(source.path)
+    ]
+    for number in ended:
+        del manifest.sources[number]
+    return bool(ended)
 
 
 def _refuse_if_nothing_was_readable(manifest: Manifest, result: Ingested) -> None:

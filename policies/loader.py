@@ -27,7 +27,7 @@ DEFAULT = "default"
 MAX_EXTENDS = 16
 _PRESETS = Path(__file__).parent / "presets"
 _SWITCHES = {"off": False, "false": False, "no": False, "on": True, "true": True, "yes": True}
-_INTERNAL = ("name", "rule_lines")
+_INTERNAL = ("name", "rule_lines", "files")
 
 Raw = dict[str, Any]
 
@@ -102,6 +102,7 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
     merged: Raw = {}
     rules: dict[str, RuleSettings] = {}
     lines: dict[str, int] = {}
+    files = [each.name for each in layers if not _is_preset(each)]
     for document in layers:
         own = _normalised(document)
         merged = _merge(merged, own, vocabulary.algorithms)
@@ -113,7 +114,8 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
             lines |= {name: document.line_of(("rules", name)) for name in own["rules"]}
         try:
             policy = Policy.model_validate(
-                merged | {"rules": rules, "name": document.name, "rule_lines": lines},
+                merged
+                | {"rules": rules, "name": document.name, "rule_lines": lines, "files": files},
                 context=vocabulary.algorithms,
             )
         except ValidationError as failure:
@@ -121,6 +123,10 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
             raise document.problem(_as_written(path, merged, own), message) from None
         _check_references(policy, document)
     return policy
+
+
+def _is_preset(document: Document) -> bool:
+    return document.name in preset_names() and document is _preset_document(document.name)
 
 
 def _normalised(document: Document) -> Raw:

@@ -71,6 +71,8 @@ class Policy(Section):
 
     name: str = Field("default", exclude=True)
     """The preset's name or the file's path."""
+    files: tuple[str, ...] = Field((), exclude=True)
+    """Those that it was read from."""
     rule_lines: dict[str, int] = Field({}, exclude=True)
     """The rules that do not come only from `default`, and their lines in the file."""
 

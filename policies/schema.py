@@ -31,7 +31,7 @@ def policy_schema(vocabulary: Vocabulary) -> dict[str, Any]:
         definitions[name] = {"anyOf": [definitions[name], form]}
     switch = {"enum": [*SEVERITIES, "on", "off", True, False, None]}
     properties = root["properties"]
-    del properties["name"], properties["rule_lines"]
+    del properties["name"], properties["rule_lines"], properties["files"]
     properties["extends"] = {"type": "string", "description": "A preset's name, or a file."}
     properties["rules"] = {
         "type": "object",

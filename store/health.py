@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gateaudit.core.sql import literal
+from gateaudit.core.times import ALL_TIME
+from gateaudit.store.manifest import Source
 from gateaudit.store.schema import STDERR_MESSAGE
 from gateaudit.store.snapshot import Snapshot
 
 MAX_REJECTED_SHARE = 0.01
+_MOST_NAMED_FILES = 5
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Health:
         files: dict[str, list[str]] = {}
         for source in self._snapshot.sources:
             notes = list(source.notes)
-            if source.traits.lacks_zone and not source.timezone:
+            if source.traits.lacks_zone and not source.reading.timezone:
                 notes.append("its times state no zone and were read as UTC: pass --timezone if not")
             if source.waiting:
                 notes.append("its last line is unfinished, and waits for the next run")
@@ -92,27 +95,47 @@ class Health:
 
     def _losses(self, sources: Collection[int]) -> list[str]:
         snapshot = self._snapshot
-        own = [each for each in snapshot.sources if each.number in sources]
-        found = [f"{each.file}: {each.damage}" for each in own if each.damage] + self.damage
+        found = [
+            f"{each.file}: {each.damage}"
+            for each in snapshot.sources
+            if each.damage and each.number in sources and self._may_reach_the_range(each)
+        ]
+        return [*found, *self.damage, *self._too_many_rejects(sources)]
+
+    def _may_reach_the_range(self, source: Source) -> bool:
+        """What a damaged file lost may be from any time after its first request."""
+        _, first, _ = self._snapshot.spans.get(source.number, (0, *ALL_TIME))
+        return self._snapshot.time_range.touches(first, ALL_TIME[1])
+
+    def _too_many_rejects(self, sources: Collection[int]) -> list[str]:
+        """Each source is judged alone, so that a large clean one cannot cover for another."""
         if not self.rejected:
-            return found
-        counts = snapshot.database.rows(
+            return []
+        counts = self._snapshot.database.rows(
             f"""
-            SELECT source, count(*) AS lines, min((line, reason)) AS first
-            FROM all_rejects
-            WHERE reason <> {literal(STDERR_MESSAGE)}
-            GROUP BY source
-            ORDER BY lines DESC
+            WITH rejected AS (
+                SELECT source, count(*) AS lines, min((line, reason)) AS first
+                FROM all_rejects
+                WHERE reason <> {literal(STDERR_MESSAGE)}
+                GROUP BY source
+            )
+            SELECT source, file, lines, first, lines + coalesce(requests, 0) AS total
+            FROM rejected
+            JOIN sources USING (source)
+            LEFT JOIN (SELECT source, count(*) AS requests FROM traffic GROUP BY source)
+                USING (source)
+            WHERE lines > {MAX_REJECTED_SHARE} * total
+            ORDER BY lines DESC, file
             """
         )
-        lost = [each for each in counts if each["source"] in sources]
-        lines = sum(each["lines"] for each in lost)
-        total = lines + sum(span[0] for n, span in snapshot.spans.items() if n in sources)
-        if lines > MAX_REJECTED_SHARE * total:
-            file = snapshot.manifest.sources[lost[0]["source"]].file
-            line, reason = lost[0]["first"]
-            found.append(
-                f"{lines:,} of {total:,} lines were rejected ({lines / total:.1%}); "
-                f"{file}:{line} {reason}"
-            )
+        found = [
+            f"{row['lines']:,} of {row['total']:,} lines were rejected "
+            f"({row['lines'] / row['total']:.1%}); "
+            f"{row['file']}:{row['first'][0]} {row['first'][1]}"
+            for row in counts
+            if row["source"] in sources
+        ]
+        if len(found) > _MOST_NAMED_FILES:
+            more = len(found) - _MOST_NAMED_FILES
+            found[_MOST_NAMED_FILES:] = [f"so were too many lines of {more:,} more files"]
         return found

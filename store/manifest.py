@@ -1,17 +1,25 @@
 """The list of a store's sources and segments. Readers ignore any file that it does not list."""
 
+import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from gateaudit.core.errors import StoreError
 from gateaudit.core.times import ALL_TIME, Span
+from gateaudit.store import format_1
+from gateaudit.store.plan import Capture, Reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
+COUNTED_COLUMNS = ("time", "status", "method", "path")
+
+Spans = dict[int, tuple[int, int, int]]
+"""For each source: rows, first and last arrival."""
 Kind = Literal["requests", "rejects"]
 
 
@@ -29,10 +37,18 @@ class Traits(_Entry):
     has_bodies: bool = False
     request_headers: set[str] = set()
     response_headers: set[str] = set()
+    filled: Counter[str] = Field(default_factory=Counter)
+    """In how many requests each of `COUNTED_COLUMNS` has a value."""
 
     def __or__(self, other: "Traits") -> "Traits":
         merged = {name: value | getattr(other, name) for name, value in self}
-        return Traits(**merged | {"resolution_us": min(self.resolution_us, other.resolution_us)})
+        merged["resolution_us"] = min(self.resolution_us, other.resolution_us)
+        return Traits(**merged | {"filled": self.filled + other.filled})
+
+    def usually_has(self, name: str) -> bool:
+        """Whether a request without this column is an odd one, rather than one not logged whole."""
+        lacking = self.filled["time"] - self.filled[name]
+        return lacking <= max(self.filled["time"] / 10, min(3, self.filled[name]))
 
 
 class Source(_Entry):
@@ -44,9 +60,15 @@ class Source(_Entry):
     stamp: tuple[int, int, int] | None = None
     format: str = ""
     logs_query: bool = True
-    timezone: str | None = None
-    settings: str = ""
+    reading: Reading = Reading()
+    captures: list[int] = []
+    """The entries of the manifest's `captures` that its rows were read under."""
+    format_1_settings: str = ""
+    """Store format 1 kept only this digest of the reading. It stays until that is recovered."""
     head: str = ""
+    """A hash of its first record with a time."""
+    opening: str = ""
+    """The same of its first line with a time, which can be found without knowing its format."""
     chunks: list[tuple[int, int, int]] = []
     """Records, bytes and checksum of each part, to tell how much of a file is already stored."""
     open: bool = False
@@ -59,10 +81,12 @@ class Source(_Entry):
     span: Span = ALL_TIME
     """Only the requests that arrived within this were stored."""
     pruned: Span | None = None
-
-    def serves(self, settings: str, span: Span) -> bool:
-        """Whether its rows are what reading it again in this way would give."""
-        return self.settings == settings and self.span[0] <= span[0] and span[1] <= self.span[1]
+    pruned_samples: list[tuple[int, str]] = []
+    """The time and a hash of some pruned requests, to recognise them if they come again."""
+    shares_rows: bool = False
+    """Some of its requests are stored under another source that has them too."""
+    incomplete: bool = False
+    """It has lost rows, and is read again when it is next ingested."""
 
     @property
     def records(self) -> int:
@@ -76,8 +100,9 @@ class Segment(_Entry):
     checksum: int
     written_ns: int
     columns: list[str]
-    parts: dict[int, tuple[int, int, int]]
-    """For each source: rows, first and last arrival."""
+    masks: int = 0
+    """The `masks_version` that was applied to it. 0 is a segment of store format 1."""
+    parts: Spans
 
     @property
     def rows(self) -> int:
@@ -91,14 +116,22 @@ class Manifest(_Entry):
     next_source: int = 0
     sources: dict[int, Source] = {}
     segments: list[Segment] = []
-    captures: dict[str, list[str]] = {}
-    """For each digest of settings, the probe columns that were captured under it."""
+    plan: Capture = Capture()
+    """What every ingest captures and masks. It only grows."""
+    captures: list[list[str]] = []
+    """The probe columns of each version of the plan. A row's `capture` is a position here."""
+    masks_version: int = 1
+    """Rises with each new secret in the plan, and with each release that masks more."""
+    masks_release: int = 0
+    """Which release's built-in masks are part of that."""
+    formats: dict[str, list[str]] = {}
+    """Users' own log formats as JSON, by a digest."""
     retired: dict[str, float] = {}
-    """Segments that readers may still hold, and when they were replaced."""
+    """Segments that were replaced, and until when readers may still hold them."""
 
-    def spans(self, segments: list[Segment] | None = None) -> dict[int, tuple[int, int, int]]:
+    def spans(self, segments: list[Segment] | None = None) -> Spans:
         """For each source with requests: rows, first and last arrival."""
-        spans: dict[int, tuple[int, int, int]] = {}
+        spans: Spans = {}
         for segment in self.segments if segments is None else segments:
             for number, (rows, first, last) in segment.parts.items():
                 if segment.kind == "requests":
@@ -116,13 +149,15 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         content = path.read_bytes()
         version = _Version.model_validate_json(content).version
+        if version == 1:
+            return Manifest.model_validate(format_1.as_format_2(json.loads(content)))
         if version <= FORMAT_VERSION:
             return Manifest.model_validate_json(content)
     except (FileNotFoundError, NotADirectoryError):
         raise StoreError(f"no store at {folder}: give a LOG, or run `gateaudit ingest`") from None
     except OSError as failure:
         raise StoreError(f"cannot read {path}: {failure.strerror}") from None
-    except ValidationError:
+    except (ValueError, KeyError, TypeError):
         raise StoreError(f"{path} is damaged: restore it, or ingest into a new store") from None
     raise StoreError(
         f"the store at {folder} has format version {version}, newer than this gateaudit's "

@@ -1,8 +1,13 @@
-"""What to keep of a log, beyond the columns that every store has."""
+"""How a log is read, and what is kept of it beyond the columns that every store has."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from gateaudit.core.headers import header_key
+
+DETECT = "auto"
+"""The log format that drops a remembered one."""
 
 Part = Literal[
     "request_header", "response_header", "request_body", "response_body", "response", "url"
@@ -16,20 +21,30 @@ class Probe:
     `names` are header names, or dotted fields of a JSON body; none means the whole body. `keep` is
     - `value`: the first that is present, masked;
     - `hash`: a keyed hash of all of them, to compare with other requests;
+    - `rest`: a keyed hash of the body without them, if it has any of them;
     - `test`: whether `pattern` matches the first that is present;
-    - `echo`: whether the response repeats this request header;
+    - `echo`: whether the response repeats this request header, or for `response` the credential;
     - `find`: where `pattern` occurs in the `response` or the `url`, or NULL.
     """
 
     part: Part
-    keep: Literal["value", "hash", "test", "echo", "find"]
+    keep: Literal["value", "hash", "rest", "test", "echo", "find"]
     names: tuple[str, ...] = ()
     pattern: str = ""
+
+    def __post_init__(self) -> None:
+        if self.part.endswith("header"):
+            object.__setattr__(self, "names", tuple(map(header_key, self.names)))
 
     @property
     def kind(self) -> str:
         """The SQL type of its column."""
         return "BOOLEAN" if self.keep in ("test", "echo") else "VARCHAR"
+
+    @staticmethod
+    def keeps_text(column: str) -> bool:
+        """Whether the column is a probe's, and holds text from the log."""
+        return column.split(":")[1:2] in (["value"], ["find"])
 
     @property
     def column(self) -> str:
@@ -44,6 +59,8 @@ class Secret:
     pattern: str
     standalone: bool = False
     """It counts only when no letter or digit touches it."""
+    spares_ids: bool = False
+    """It is not masked in request ids."""
 
     @property
     def detector(self) -> str:
@@ -61,7 +78,11 @@ class Capture:
 
     @property
     def searches(self) -> list[Probe]:
-        return sorted(each for each in self.probes if each.part == "response")
+        return sorted(each for each in self.probes if each.part == "response" and each.pattern)
+
+    @property
+    def columns(self) -> list[str]:
+        return sorted(each.column for each in self.probes)
 
     def __or__(self, other: "Capture") -> "Capture":
         return Capture(
@@ -70,11 +91,29 @@ class Capture:
 
 
 @dataclass(frozen=True)
-class ReadOptions:
+class Reading:
+    """How a source was read."""
+
     log_format: str | None = None
+    """The name of a built-in format, or a key of the manifest's `formats`."""
     timezone: str | None = None
     """For times that state none. UTC is assumed otherwise, with a note."""
     trusted_proxies: int = 0
     """How many proxies in front of the gateway append to X-Forwarded-For."""
     basic_user_is_name: bool = False
-    capture: Capture = Capture()
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a command says about reading. Where it says nothing, a log is read as it was before."""
+
+    log_format: str | None = None
+    timezone: str | None = None
+    trusted_proxies: int | None = None
+    basic_user_is_name: bool | None = None
+
+    def over(self, remembered: Reading) -> Reading:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if self.log_format == DETECT:
+            given["log_format"] = None
+        return replace(remembered, **given)

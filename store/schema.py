@@ -7,6 +7,9 @@ DEFAULT_STORE = Path(".gateaudit")
 RECORD_BITS = 40
 """A request's id is its source's rank, shifted by this, plus its record number."""
 
+MASK = "***"
+"""Stands for a secret. Where a value must still be compared, 16 digits of a keyed hash follow."""
+
 Side = Literal["request", "response"]
 
 ALL_LOGGED = "*"
@@ -18,13 +21,14 @@ LOGGED_IF_SEEN = "?"
 NO_CREDENTIAL = "absent"
 """In `caller_kind`: a guest if the file shows credentials anywhere, and otherwise unknown."""
 EMPTY_BODY = "empty"
-"""In `response_body_state`: whole if the file shows bodies anywhere, and otherwise not logged."""
+"""In `response_body_state`: empty, with no size of 0 to confirm that. It may not be logged."""
 
 STDERR_MESSAGE = "is a message on the container's stderr"
 """The reason for a rejected line that cannot have been a request."""
 
 STORED_COLUMNS = {
     "source": "INTEGER",
+    "capture": "INTEGER",
     "record": "BIGINT",
     "line": "BIGINT",
     "time": "TIMESTAMPTZ",
@@ -39,6 +43,9 @@ STORED_COLUMNS = {
     "path": "VARCHAR",
     "query": "VARCHAR",
     "route": "VARCHAR",
+    "match_path": "VARCHAR",
+    "match_query": "VARCHAR",
+    "api_version": "VARCHAR",
     "url_hash": "VARCHAR",
     "url_secret": "VARCHAR",
     "status": "SMALLINT",
@@ -59,6 +66,7 @@ STORED_COLUMNS = {
     "body_retry_after_s": "DOUBLE",
     "advertised_limit": "INTEGER",
     "advertised_remaining": "INTEGER",
+    "advertised_reset_s": "DOUBLE",
     "request_body_state": "VARCHAR",
     "request_body_hash": "VARCHAR",
     "response_body_state": "VARCHAR",
@@ -67,4 +75,12 @@ STORED_COLUMNS = {
     "response_has_bom": "BOOLEAN",
     "response_is_utf8": "BOOLEAN",
 }
-REJECT_COLUMNS = {"source": "INTEGER", "record": "BIGINT", "line": "BIGINT", "reason": "VARCHAR"}
+REJECT_COLUMNS = {
+    "source": "INTEGER",
+    "record": "BIGINT",
+    "line": "BIGINT",
+    "reason": "VARCHAR",
+    "time": "TIMESTAMPTZ",
+}
+INNER_COLUMNS = ("source", "capture", "record", "match_path", "match_query")
+"""Left out of `requests`. The last two are the URL as it is matched, with hashes for secrets."""

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gateaudit.core.sql import identifier, list_of, null
+from gateaudit.core.times import ALL_TIME
 from gateaudit.store.manifest import Kind, Segment, write_private
 
 SUFFIX = ".parquet"
@@ -22,6 +23,8 @@ _RISING = ("record", "line", "time")
 @dataclass(frozen=True)
 class SegmentWriter:
     folder: Path
+    masks: int
+    """The `masks_version` that the rows have been through."""
     durable: bool = True
     """False for a temporary store, which is worth neither compressing nor syncing."""
 
@@ -39,7 +42,7 @@ class SegmentWriter:
             table,
             sink,
             compression="zstd" if self.durable else "none",
-            use_dictionary=[*repeating, "source", "status"],
+            use_dictionary=[*repeating, "source", "capture", "status"],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=[n for n in ("source", "status", *rising) if n in table.column_names],
             store_schema=False,
@@ -54,20 +57,22 @@ class SegmentWriter:
             checksum=zlib.crc32(content),
             written_ns=path.stat().st_mtime_ns,
             columns=table.column_names,
+            masks=self.masks,
             parts=_parts(table),
         )
 
 
 def _parts(table: pa.Table) -> dict[int, tuple[int, int, int]]:
     sources = table["source"].to_numpy()
-    timed = "time" in table.column_names
-    times = table["time"].cast(pa.int64()).to_numpy() if timed else np.zeros(len(table), np.int64)
+    # A rejected line that could not be dated may belong to any time.
+    times = table["time"] if "time" in table.column_names else pa.nulls(len(table))
+    earliest, latest = (times.cast(pa.int64()).fill_null(each).to_numpy() for each in ALL_TIME)
     if (np.diff(sources) < 0).any():
         order = np.argsort(sources, kind="stable")
-        sources, times = sources[order], times[order]
+        sources, earliest, latest = sources[order], earliest[order], latest[order]
     starts = np.flatnonzero(np.diff(sources, prepend=-1))
     rows = np.diff(starts, append=len(sources))
-    first, last = np.minimum.reduceat(times, starts), np.maximum.reduceat(times, starts)
+    first, last = np.minimum.reduceat(earliest, starts), np.maximum.reduceat(latest, starts)
     columns = (each.tolist() for each in (rows, first, last))
     return dict(zip(sources[starts].tolist(), zip(*columns, strict=True), strict=True))
 
@@ -91,9 +96,9 @@ def _checksum(path: Path, changed_ns: int) -> int:
     return zlib.crc32(path.read_bytes())
 
 
-def read_segment(folder: Path, segment: Segment) -> pa.Table:
+def read_segment(folder: Path, segment: Segment, columns: list[str] | None = None) -> pa.Table:
     with pq.ParquetFile(folder / segment.name) as file:
-        return file.read()
+        return file.read(columns)
 
 
 def scan_sql(folder: Path, segments: Sequence[Segment], columns: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ from gateaudit.core.sql import TRUE, Database, Sql, all_of, call, column, null
 from gateaudit.core.times import TimeRange
 from gateaudit.store.manifest import Manifest, Segment, Source, Traits, read_manifest
 from gateaudit.store.plan import Probe
-from gateaudit.store.schema import REJECT_COLUMNS, STORED_COLUMNS
+from gateaudit.store.schema import INNER_COLUMNS, REJECT_COLUMNS, STORED_COLUMNS
 from gateaudit.store.segments import is_intact, scan_sql
 from gateaudit.store.source_facts import source_facts, traffic_sql
 
@@ -36,7 +36,7 @@ class Snapshot:
     """The requests of one range of time. Threads may share one.
 
     Its database has `requests` and `rejects` for users, and for the library `traffic` (`requests`
-    with `source`, `record` and `time_us`), `all_rejects` and `sources`.
+    with `INNER_COLUMNS` and `time_us`), `all_rejects` and `sources`.
     """
 
     def __init__(
@@ -87,9 +87,9 @@ class Snapshot:
         intact: list[Segment] = []
         damaged: list[Segment] = []
         for segment in self.manifest.segments:
-            in_range = (self.time_range.touches(*part[1:]) for part in segment.parts.values())
-            if segment.kind == "rejects" or any(in_range):
-                is_whole = is_intact(self.folder, segment, thorough=verify)
+            if any(self.time_range.touches(*part[1:]) for part in segment.parts.values()):
+                is_masked = segment.masks == self.manifest.masks_version
+                is_whole = is_masked and is_intact(self.folder, segment, thorough=verify)
                 (intact if is_whole else damaged).append(segment)
         return intact, damaged
 
@@ -104,8 +104,9 @@ class Snapshot:
 
     def captured(self, probe: Probe) -> Sql:
         """Whether the request was ingested with this probe."""
-        having = {key for key, columns in self.manifest.captures.items() if probe.column in columns}
-        return self.comes_from(lambda source: source.settings in having)
+        used = {number for each in self.spans for number in self.manifest.sources[each].captures}
+        having = [each for each in sorted(used) if probe.column in self.manifest.captures[each]]
+        return TRUE if len(having) == len(used) else self["capture"].is_in(having).shared()
 
     def comes_from(self, wanted: Callable[[Source], bool]) -> Sql:
         numbers = [number for number in self.spans if wanted(self.manifest.sources[number])]
@@ -160,8 +161,10 @@ class Snapshot:
             CREATE TABLE sources AS FROM facts;
             CREATE {"TABLE" if is_small else "VIEW"} traffic AS {traffic}
                 WHERE {_arrived_in(self.time_range)};
-            CREATE VIEW requests AS SELECT * EXCLUDE (source, record, time_us) FROM traffic;
-            CREATE VIEW all_rejects AS FROM {scan_sql(self.folder, rejects, REJECT_COLUMNS)};
+            CREATE VIEW requests AS SELECT * EXCLUDE ({", ".join(INNER_COLUMNS)}, time_us)
+                FROM traffic;
+            CREATE VIEW all_rejects AS FROM {scan_sql(self.folder, rejects, REJECT_COLUMNS)}
+                WHERE {_arrived_in(self.time_range).is_not_false()};
             CREATE VIEW rejects AS
                 SELECT file, line, reason FROM all_rejects JOIN sources USING (source)
             """,

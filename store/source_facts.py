@@ -54,9 +54,10 @@ def traffic_sql(scan: str, columns: Collection[str], sources: list[Row]) -> str:
         values = {each[name] for each in sources}
         return literal(values.pop()) if len(values) == 1 else column(name)
 
+    expects_body = column("status").is_in([200, 201, 203, 206, 207]).is_not_false()
     answers = {
         "caller_kind": (NO_CREDENTIAL, when(fact("has_credentials"), "guest", "unknown")),
-        "response_body_state": (EMPTY_BODY, when(fact("has_bodies"), "whole")),
+        "response_body_state": (EMPTY_BODY, when(fact("has_bodies") & ~expects_body, "whole")),
         "request_headers_logged": (LOGGED_IF_SEEN, fact("request_headers")),
         "response_headers_logged": (LOGGED_IF_SEEN, fact("response_headers")),
     }

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from filelock import FileLock
 
 from gateaudit.core.errors import StoreError
@@ -21,10 +22,13 @@ _LOCK = "lock"
 
 
 class Transaction:
-    def __init__(self, writer: SegmentWriter, manifest: Manifest) -> None:
-        self.writer, self.manifest = writer, manifest
-        self.folder = writer.folder
+    def __init__(self, folder: Path, manifest: Manifest, durable: bool) -> None:
+        self.folder, self.manifest, self._durable = folder, manifest, durable
         self._committed = {each.name for each in manifest.segments}
+
+    @property
+    def writer(self) -> SegmentWriter:
+        return SegmentWriter(self.folder, self.manifest.masks_version, self._durable)
 
     def is_intact(self, segment: Segment) -> bool:
         return segment.name not in self._committed or is_intact(self.folder, segment)
@@ -43,14 +47,35 @@ class Transaction:
                 result.append(self.writer.write(segment.kind, kept))
         return result
 
-    def commit(self, *, grace_s: float = READER_GRACE_S) -> None:
+    def forget(self, sources: set[int]) -> None:
+        """Removes these sources with all their rows."""
+        numbers, kept = pa.array(sources, pa.int32()), []
+        for segment in self.manifest.segments:
+            if sources.isdisjoint(segment.parts):
+                kept.append(segment)
+            elif not sources.issuperset(segment.parts):
+                kept += self.rewrite([segment], lambda t: pc.invert(pc.is_in(t["source"], numbers)))
+        for segment in kept:
+            # A damaged segment cannot be rewritten, but must no longer name them.
+            segment.parts = {n: part for n, part in segment.parts.items() if n not in sources}
+        self.manifest.segments = kept
+        for number in sources:
+            del self.manifest.sources[number]
+
+    def commit(self, *, at_once: bool = False) -> None:
+        """`at_once` deletes replaced segments without waiting for their readers."""
         manifest, now = self.manifest, time.time()
         self._merge_small_segments()
         listed = {each.name for each in manifest.segments}
-        retired = manifest.retired | dict.fromkeys(self._committed - listed, now)
-        manifest.retired = {name: at for name, at in retired.items() if now - at < grace_s}
-        settings = {each.settings for each in manifest.sources.values()}
-        manifest.captures = {key: manifest.captures[key] for key in settings}
+        retired = manifest.retired | dict.fromkeys(self._committed - listed, now + READER_GRACE_S)
+        # They stay listed for as long as they exist, so that a kill cannot leave them unnoticed.
+        manifest.retired = {
+            name: 0 if at_once else until
+            for name, until in retired.items()
+            if (self.folder / name).exists()
+        }
+        used = {each.reading.log_format for each in manifest.sources.values()}
+        manifest.formats = {key: own for key, own in manifest.formats.items() if key in used}
         manifest.generation += 1
         write_manifest(self.folder, manifest)
         self._committed = listed
@@ -83,7 +108,8 @@ def _groups(segments: list[Segment]) -> Iterator[list[Segment]]:
 
 def _sweep(folder: Path, manifest: Manifest) -> None:
     """Removes what a killed or failed writer left behind, and segments past their grace."""
-    keep = {each.name for each in manifest.segments} | set(manifest.retired)
+    keep = {each.name for each in manifest.segments}
+    keep |= {name for name, until in manifest.retired.items() if until > time.time()}
     for kind in ("requests", "rejects"):
         for path in folder.glob(f"{kind}-{'[0-9a-f]' * 32}{SUFFIX}"):
             if path.name not in keep:
@@ -104,7 +130,7 @@ def transaction(folder: Path, *, create: bool, durable: bool = True) -> Iterator
             if not (folder / MANIFEST).exists():
                 write_manifest(folder, Manifest(hash_key=secrets.token_hex(16)))
             try:
-                yield Transaction(SegmentWriter(folder, durable), read_manifest(folder))
+                yield Transaction(folder, read_manifest(folder), durable)
             except BaseException:
                 _sweep(folder, read_manifest(folder))
                 raise

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import signal
 import socket
 import subprocess
 import sys
@@ -61,6 +62,9 @@ def cli(*arguments):
 
 def spawn(*arguments, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    # A shell starts background jobs with SIGINT ignored, and their children would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen([COMMAND, *map(str, arguments)], **options)
 
 

@@ -19,7 +19,7 @@ from gateaudit.policies.limits import ALGORITHM_KEYS, Limit
 from gateaudit.policies.loader import preset_names
 from gateaudit.policies.match import Match
 from gateaudit.replay.algorithms.registry import ALGORITHMS
-from gateaudit.store.schema import STORED_COLUMNS
+from gateaudit.store.schema import INNER_COLUMNS, STORED_COLUMNS
 from tests.helpers import ROOT, cli, native, process, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -93,7 +93,7 @@ def test_the_manual_names_every_rule_setting_algorithm_and_column():
         "rules": {*KINDS, *in_presets, *settings} - set(Rule.model_fields) - {"message"},
         "replay": {*ALGORITHMS, *algorithm_keys},
         "policies": {*Limit.model_fields, *Match.model_fields} - algorithm_keys,
-        "store": set(STORED_COLUMNS) - {"source", "record"},
+        "store": set(STORED_COLUMNS) - set(INNER_COLUMNS),
     }.items():
         assert [name for name in names if not re.search(f"`{name}[`:]", manual(page))] == []
 

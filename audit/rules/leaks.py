@@ -10,13 +10,13 @@ from gateaudit.audit.rules.base import Check, ClientRule, Fault, Rule
 from gateaudit.audit.rules.conditions import all_captured, has_body, has_whole_body
 from gateaudit.core.sql import Sql, any_of, concat, first_of
 from gateaudit.core.yaml_document import Many, Section
-from gateaudit.ingest.capture.bodies import hashed_key, plain_key
 from gateaudit.ingest.capture.masking import WELL_KNOWN
 from gateaudit.policies.match import Match
 from gateaudit.policies.matching import matching
 from gateaudit.policies.model import Policy
 from gateaudit.policies.patterns import Regex
 from gateaudit.policies.view import View
+from gateaudit.store.keys import hashed_key, plain_key
 from gateaudit.store.plan import Probe, Secret
 
 

@@ -12,7 +12,7 @@ from typing import NoReturn, TypeAlias
 
 Value: TypeAlias = "Sql | str | float | bool | None"
 PRIVATE_MARK = "/*private*/"
-_ITEM = "item"
+_ITEM, _SO_FAR = "item", "so_far"
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -42,7 +42,7 @@ class Sql:
     def shared(self) -> "Sql":
         """Has `select` compute this once a row. DuckDB would compute it at each mention."""
         is_trivial = self.is_constant or len(self.parts) == 1
-        if self.is_shared or is_trivial or _ITEM in self.columns:
+        if self.is_shared or is_trivial or self.columns & {_ITEM, _SO_FAR}:
             return self
         return replace(self, is_shared=True)
 
@@ -174,6 +174,10 @@ class Sql:
 
     def extract_all(self, pattern: Value, group: int = 1) -> "Sql":
         return call("regexp_extract_all", self, pattern, group)
+
+    def url_decoded(self) -> "Sql":
+        """Left as it is if its escapes do not make valid text."""
+        return when(self.contains("%"), call("try", call("url_decode", self))).or_else(self)
 
     def substitute(self, pattern: Value, replacement: str) -> "Sql":
         return call("regexp_replace", self, pattern, replacement, "g")
@@ -307,6 +311,17 @@ def joined(separator: str, texts: Iterable[Value]) -> Sql:
 
 def list_of(values: Iterable[Value]) -> Sql:
     return sql("[{}]", _separated(", ", values))
+
+
+def reduced(values: Sql, start: Value, step: Callable[[Sql, Sql], Sql]) -> Sql:
+    """What `step` makes of `start` and the first item, then of that and the second, and so on."""
+    if values.is_absent:
+        return NULL
+    body = step(column(_SO_FAR), column(_ITEM))
+    result = sql(f"list_reduce({{}}, lambda {_SO_FAR}, {_ITEM}: {{}}, {{}})", values, body, start)
+    return replace(
+        result, columns=(body.columns - {_SO_FAR, _ITEM}) | values.columns | literal(start).columns
+    )
 
 
 def mapped(values: Sql, change: Callable[[Sql], Sql]) -> Sql:

@@ -1,24 +1,36 @@
-"""What is kept of a body: whether it is whole, and its structure."""
+"""What is kept of a body: whether it is whole, whether it was understood, and its shape."""
 
-import hashlib
-import re
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
 
-from gateaudit.core.distinct import Inputs
-from gateaudit.core.sql import NULL, Sql, call, case, concat, joined, mapped, when
-from gateaudit.ingest.capture.masking import Masker, keyed_hash
+from gateaudit.core.sql import NULL, Sql, call, case, concat, literal, when
 from gateaudit.store.schema import EMPTY_BODY
 
 MAX_SHAPE_BYTES = 1 << 16
 # Headers, which some formats count into the size, are taken to be smaller than this.
 _HEADER_BYTES = 8192
 _BAD_BYTE = "\ufffd"
-_KEY = r'"((?:[^"\\]|\\.)*)":'
-_SEPARATORS = r"[\s_.,:-]"
-# Keys that may be data: ids, addresses or tokens.
-DATA_LIKE = (
-    r'(?:\d[^"\d]*){3}|[^"]@|[^"]{49}|[/=+*]|[A-Z]{16}|[A-Za-z]{32}'
-    r"|\d[A-Za-z0-9]{19}|[A-Za-z0-9]{19}\d|[A-Za-z0-9]{9}\d[A-Za-z0-9]{9}"
+_BASE64 = r'^"?[\w+/-]{8}[\w+/\r\n-]*={0,2}"?\s*$'
+_OPENS_JSON = r"^\s*[{\[]"
+FORM = r"^[\w.%\[\]+-]+=[^\s&]*(?:&[^\s&]*)*\s*$"
+_CELL = r'"?[\pL_\x{FFFD}][\pL\pN_ .()/#\x{FFFD}-]{0,63}"?'
+TABLE_HEADER = rf"^({_CELL}(?:[,;\t|] ?{_CELL})+)\r?\n"
+ASSIGNMENTS = r"^(?:[^\s=<{]+(?:=[^\n]*)?\r?\n)*[^\s=<{]+=[^\n]*(?:\r?\n[^\s=<{]*(?:=[^\n]*)?\r?)*$"
+_EVENT_STREAM = r"^(?:(?:data: ?[{\[].*|(?:event|id|retry)?:.*|\r?)(?:\n|$))+$"
+_FEW_WORDS = r"""^["']?[\pL\pN .,!?'()-]{1,200}["']?\s*$"""
+_MEDIA = r"^(?:.PNG\r?\n|%PDF-|GIF8[79]a|.{1,8}JFIF|RIFF|wOF[F2]|PK\x03\x04)"
+_PLACEHOLDER = (
+    r"(?i)^.{0,60}\b(?:binary|omitted|truncated|redacted|filtered|suppressed|elided|hidden|masked"
+    r"|skipped|removed|not (?:logged|captured|recorded|available)|bytes|body|stream|buffer"
+    r"|compressed|gzip|object)\b.{0,60}$"
+)
+_ENCODED = (
+    r"""\\x[0-9A-Fa-f]{2}|^b['"]|^"?[\w+/%\r\n.-]{20,}={0,2}"?\s*$|^(?:[0-9A-Fa-f]{2}[ ,]){12}"""
+)
+_BYTES_AS_JSON = (
+    r'^\{\s*"type":\s*"Buffer"|^\[\s*(?:123|91|60|31)\s*,[\d,\s-]{20,}\]$|^\{"0":\d+,"1":\d+,'
 )
 
 
@@ -36,6 +48,20 @@ class Body:
         value = call("json_extract_string", self.text, "/" + path.replace(".", "/"))
         return when(self.is_json & self.text.contains(path.split(".")[-1]), value)
 
+    def without(self, paths: Iterable[str]) -> Sql:
+        """Like `canonical`, with these dotted fields left out."""
+        text = self.text
+        for path in paths:
+            removal = reduce(
+                lambda inner, key: f"{{{json.dumps(key)}:{inner}}}", path.split(".")[::-1], "null"
+            )
+            text = when(
+                self.field(path).is_null(),
+                text,
+                call("json_merge_patch", text, removal).cast("VARCHAR"),
+            )
+        return call("json_normalize", text).cast("VARCHAR")
+
     def canonical(self) -> Sql:
         """Spacing, key order and the random boundary of a form do not make two bodies differ."""
         text = self.text
@@ -48,24 +74,84 @@ def read_body(raw: Sql, size: Sql, wire_size: Sql, if_empty: str | None) -> Body
     """`if_empty` is the state of an empty body whose size is not logged."""
     has_bom = raw.starts_with("\ufeff").shared()
     text = case([(has_bom, raw.items(2)), (raw.eq("-"), "")], raw).shared()
+    length = raw.size()
     is_json = (text.ne("") & call("json_valid", text)).shared()
-    opens_json = text.matches(r"^\s*[{\[]")
+    opens_json = text.matches(_OPENS_JSON)
     state = case(
         [
-            (text.is_null(), when(size.eq(0), EMPTY_BODY)),
+            (text.is_null(), when(size.eq(0), "whole")),
             (text.eq(""), case([(size.eq(0), "whole"), (size.is_null(), if_empty)])),
             (is_json & (text.starts_with("{") | opens_json), "whole"),
             (text.matches(r"(?i)^[\[<(]?(?:redacted|filtered|omitted|\*+)[\]>)]?$"), NULL),
             (text.matches(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]"), "binary"),
-            (text.ends_with(_BAD_BYTE) | (size > raw.size()), "cut"),
-            (size.eq(raw.size()), "whole"),
-            (wire_size > raw.size() + _HEADER_BYTES, "cut"),
+            (text.ends_with(_BAD_BYTE) | (size > length), "cut"),
+            (size.eq(length), "whole"),
+            (wire_size > length + _HEADER_BYTES, "cut"),
             (text.matches(r"(?i)(?:\.\.\.|…|[\[<(]truncated[\]>)])\s*$"), "cut"),
             (opens_json & ~text.ends_with("}\n"), "cut"),
         ],
         "whole",
     )
     return Body(text, is_json, state.shared(), has_bom)
+
+
+def read_response(raw: Sql, size: Sql, wire_size: Sql) -> Body:
+    """Rules look inside a response, so it is whole only if its fields can be told."""
+    decoded = when(~raw.starts_with("{"), when(raw.matches(_BASE64), _from_base64(raw))).shared()
+    is_real = decoded.matches(rf"{_OPENS_JSON}|^\s*<|{FORM}|{TABLE_HEADER}")
+    # If the logged size is that of the base64 itself, it says nothing about the decoded text.
+    size = when((is_real & size.eq(raw.size())).is_not_true(), size).shared()
+    body = read_body(when(is_real, decoded, raw).shared(), size, wire_size, EMPTY_BODY)
+    text, is_exact = body.text, size.eq(body.text.size()).is_true()
+    state = case(
+        [
+            (body.state.ne("whole") | text.eq(""), when(text.matches(_MEDIA), "media", body.state)),
+            (body.is_json & text.starts_with('{"'), when(_wraps_bytes(text), "unread", "whole")),
+            (body.state.is_null(), NULL),
+        ],
+        _understanding(text, body.is_json, is_exact),
+    )
+    return replace(body, state=when(text.is_null(), body.state, state).shared())
+
+
+def _from_base64(text: Sql) -> Sql:
+    """NULL unless it decodes to text. The URL-safe alphabet and missing padding are accepted."""
+    bare = call("translate", text, '-_="\r\n ', "+/")
+    padded = concat(bare, call("repeat", "=", (literal(4) - bare.size() % 4) % 4))
+    return call("try", call("decode", call("from_base64", padded)))
+
+
+def _wraps_bytes(text: Sql) -> Sql:
+    says_base64 = when(
+        text.contains("se64"),
+        text.matches(r'"(?:isBase64Encoded":\s*true|encoding":\s*"base64")'),
+        False,
+    )
+    return text.matches(_BYTES_AS_JSON) | says_base64
+
+
+def _understanding(text: Sql, is_json: Sql, is_exact: Sql) -> Sql:
+    """Of a body that was logged to its end: `whole`, `text`, `unread`, or `cut` after all."""
+    root = text.extract(r"^\s*(?:<[?!][^>]*>\s*)*<([\w:.-]+)")
+    closes_root = call("rtrim", text, " \r\n\t").lower().ends_with(concat("</", root.lower(), ">"))
+    is_one_element = text.matches(r"^\s*(?:<[?!][^>]*>\s*)*<[^<>]*/>\s*$")
+    return case(
+        [
+            (text.matches(_MEDIA), "media"),
+            (
+                is_json & text.matches(r'^\s*"?\s*[{\[]'),
+                when(_wraps_bytes(text), "unread", "whole"),
+            ),
+            (closes_root | is_one_element, "whole"),
+            (~is_exact & text.matches(_PLACEHOLDER), "unread"),
+            (text.matches(_ENCODED), "unread"),
+            (root.is_not_null(), when(is_exact, "whole", "cut")),
+            (text.matches(rf"{_OPENS_JSON}(?s:.*)[}}\]]\s*$|{_EVENT_STREAM}"), "whole"),
+            (text.matches(f"{FORM}|{TABLE_HEADER}|{ASSIGNMENTS}|{_FEW_WORDS}"), "whole"),
+            (text.matches(r"[\w+/%-]{60}"), "unread"),
+        ],
+        "text",
+    )
 
 
 def is_utf8(body: Body, size: Sql) -> Sql:
@@ -82,32 +168,3 @@ def shape(body: Body) -> Sql:
     """The type under each key, as JSON. NULL if the body is not JSON, or has too many keys."""
     found = when(body.is_json, call("json_structure", body.text).cast("VARCHAR")).shared()
     return when(found.size() <= MAX_SHAPE_BYTES, found).shared()
-
-
-def plain_key(name: str) -> str:
-    """How `response_keys` lists a key: without case and separators."""
-    return re.sub(_SEPARATORS, "", name.lower())
-
-
-def hashed_key(name: str, hash_key: str) -> str:
-    """How it lists a key that may be data, so that a policy can still forbid it."""
-    return "#" + hashlib.sha256((hash_key + plain_key(name)).encode()).hexdigest()[:16]
-
-
-def _key_entry(name: Sql, hash_key: str) -> Sql:
-    plain = name.lower().substitute(_SEPARATORS, "")
-    return when(name.matches(DATA_LIKE), concat("#", keyed_hash(hash_key, plain)), plain)
-
-
-def kept_structure(inputs: Inputs, masker: Masker, hash_key: str) -> dict[str, Sql]:
-    shape, loose = (masker.mask_known(inputs[each]).shared() for each in ("shape", "loose_keys"))
-    names = joined(" ", [shape, loose]).extract_all(_KEY)
-    entries = call("list_distinct", mapped(names, lambda name: _key_entry(name, hash_key)))
-    listed = call("array_to_string", call("list_sort", entries), ",").unless("")
-    any_text = r'(?:[^"\\]|\\.)*'
-    shape = shape.substitute(rf'"{any_text}(?:\\.|{DATA_LIKE}){any_text}":', '"{id}":').shared()
-    too_deep = shape.matches(r'(?:\{"[^"]*":|\[){100}')
-    return {
-        "response_shape": when(call("json_valid", shape) & ~too_deep, shape),
-        "response_keys": concat(",", listed, ","),
-    }

@@ -1,8 +1,14 @@
 """Who called, and from where. Credentials end here, as fingerprints."""
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gateaudit.core.arrays import Columns
 from gateaudit.core.distinct import Inputs
 from gateaudit.core.sql import NULL, Sql, any_of, call, case, first_of, joined, when
-from gateaudit.ingest.capture.masking import Masker, lowered_unless_secret
+from gateaudit.ingest.capture.masking import Masker, is_distinctive, lowered_unless_secret
+from gateaudit.ingest.capture.randomness import without_random
+from gateaudit.store.hashing import fingerprint
 from gateaudit.store.schema import ALL_LOGGED, NO_CREDENTIAL
 
 API_KEY_HEADERS = (
@@ -26,6 +32,7 @@ IDENTITY_INPUTS = (
     "basic_user",
     "query_key",
     "token_field",
+    "name_is_id",
     "request_headers_logged",
 )
 
@@ -35,6 +42,13 @@ REDACTED = (
     r"(?:x{3,}|[\[<(]?(?:filtered|masked|hidden|removed|scrubbed|omitted|censored)[\]>)]?)$"
 )
 _NO_VALUE = r"(?i)^\s*(?:null|none|nil|n/a|\"\"|bearer|basic)?\s*$|^[{\[]\""
+SCHEME = r"^(?i:bearer|basic|token|apikey) +([^ ]{8,}$)"
+_OBJECT_ID = "^[0-9a-f]{24}$"
+
+
+def with_random_names(inputs: Columns) -> Columns:
+    names = inputs["name"].cast(pa.string())
+    return inputs | {"random_name": pc.not_equal(without_random(names), names)}
 
 
 def identity(inputs: Inputs, masker: Masker, basic_user_is_name: bool) -> dict[str, Sql]:
@@ -50,14 +64,19 @@ def identity(inputs: Inputs, masker: Masker, basic_user_is_name: bool) -> dict[s
     )
     header = first_of(token, authorization).shared()
     is_basic = header.lower().starts_with("basic ")
-    user = first_of(when(is_basic, _basic_user(header)), user).shared()
+    # Some APIs leave the user empty and take the key as the password.
+    user = first_of(when(is_basic, basic_pair(header).extract("^:?([^:]+)")), user).shared()
     key = first_of(when(~is_basic, _key_in(header)), api_key, query_key).shared()
     if basic_user_is_name:
         name = name.or_else(when(key.is_null(), user)).shared()
     # A name that is itself a credential must not be shown.
-    unsafe = (name.matches(masker.known) | name.eq(key) | (name.size() > 200)).shared()
-    secret = first_of(key, user, when(unsafe, name), when(is_basic, header))
-    fingerprint = call("left", call("sha256", secret), 16).shared()
+    is_random = inputs["random_name"] & inputs["name_is_id"].is_null() & ~name.matches(_OBJECT_ID)
+    holds_key = name.eq(key) | (name.contains(key) & is_distinctive(key))
+    unsafe = any_of([is_credential(name, masker), holds_key, is_random, name.size() > 200]).shared()
+    secret = first_of(
+        key, user, when(unsafe, name.substitute(SCHEME, r"\1")), when(is_basic, header)
+    )
+    token_id = fingerprint(secret).shared()
     name = when(unsafe.is_not_true(), name).shared()
 
     def is_logged(header: str) -> Sql:
@@ -69,14 +88,14 @@ def identity(inputs: Inputs, masker: Masker, basic_user_is_name: bool) -> dict[s
         [inputs["token_field"].ne(""), logs_scheme, *map(is_logged, API_KEY_HEADERS)]
     )
     return {
-        "caller": first_of(name, fingerprint),
-        "token": fingerprint,
+        "caller": first_of(name, token_id),
+        "token": token_id,
         # Basic users on some lines say nothing about bearer tokens on the others.
         "shows_credentials": first_of(header, api_key).is_not_null(),
         "caller_kind": case(
             [
                 (name.is_not_null(), "name"),
-                (fingerprint.is_not_null(), "token"),
+                (token_id.is_not_null(), "token"),
                 (redacted, "unknown"),
                 (logs_keys, "guest"),
             ],
@@ -87,17 +106,19 @@ def identity(inputs: Inputs, masker: Masker, basic_user_is_name: bool) -> dict[s
                 (scheme.is_in(["bearer", "basic"]), scheme),
                 (authorization.is_not_null(), "other"),
                 (redacted | token.is_not_null(), NULL),
-                (logs_scheme & (name.is_null() | fingerprint.is_not_null()), "none"),
+                (logs_scheme & (name.is_null() | token_id.is_not_null()), "none"),
             ]
         ),
     }
 
 
-def _basic_user(header: Sql) -> Sql:
-    """Some APIs leave the user empty and take the key as the password."""
-    encoded = call("trim", header.items(7))
-    return call("try", call("decode", call("from_base64", encoded), "replace")).extract(
-        "^:?([^:]+)"
+def is_credential(name: Sql, masker: Masker) -> Sql:
+    return name.matches(masker.known) | is_distinctive(name.extract(SCHEME))
+
+
+def basic_pair(header: Sql) -> Sql:
+    return call(
+        "try", call("decode", call("from_base64", call("trim", header.items(7))), "replace")
     )
 
 
@@ -125,9 +146,3 @@ def client_ip(inputs: Inputs, trusted_proxies: int, secrets: str) -> dict[str, S
         r"^([\d.]{7,15}|[\da-f]*:[\da-f:.]{1,43}|localhost|[a-z\d-]+(?:\.[a-z\d-]+)+)$"
     )
     return {"client_ip": bare.extract(address_or_host)}
-
-
-def bare_credential(value: Sql) -> Sql:
-    """Without its scheme, and only if long enough to be told from ordinary text."""
-    bare = value.part(" ", -1).shared()
-    return when(bare.size() >= 8, bare).shared()

@@ -1,8 +1,10 @@
 """From a block of records to the rows that are stored, and the records that were no requests."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,22 +12,24 @@ from gateaudit.core.arrays import Columns, Flags, flags, has_values
 from gateaudit.core.distinct import PerDistinct
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import Database
-from gateaudit.ingest.capture import bodies, callers
+from gateaudit.ingest.capture import callers
 from gateaudit.ingest.capture.masking import Masker
 from gateaudit.ingest.capture.rows import RowCapture
 from gateaudit.ingest.capture.search import search
+from gateaudit.ingest.capture.structure import STRUCTURE_INPUTS, structures
 from gateaudit.ingest.capture.urls import URL_INPUTS, UrlCapture
 from gateaudit.ingest.framing.records import MARK_REASONS, Mark
 from gateaudit.ingest.parse.fields import UNREADABLE, UNUSUAL_TIME, Fields
 from gateaudit.ingest.parse.reader import Layout, Reader
-from gateaudit.store.plan import ReadOptions
+from gateaudit.store.plan import Capture, Probe, Reading
 from gateaudit.store.schema import STORED_COLUMNS
 
 FILE_FACTS = ("resolution_us", "lacks_zone", "only_end_known", "shows_credentials", "shows_body")
 """Columns that are summed up for each file, and not stored."""
 
-_IDS = ("request_id", "correlation_id", "host", "method")
-_FREE_TEXT = ("tier", "error_code", "request_content_type", "response_content_type")
+_IDS = ("request_id", "correlation_id")
+_NAMES = ("host", "method")
+_FREE_TEXT = ("tier", "error_code", "api_version", "request_content_type", "response_content_type")
 
 
 @dataclass(frozen=True)
@@ -35,19 +39,18 @@ class Captured:
 
 
 class Capturer:
-    def __init__(self, database: Database, options: ReadOptions, hash_key: str) -> None:
-        self._database, self._options, self._key = database, options, hash_key
-        self._masker = masker = Masker(options.capture.secrets)
-        self._urls = UrlCapture(masker, hash_key, options.capture.probes)
+    def __init__(self, database: Database, reading: Reading, plan: Capture, hash_key: str) -> None:
+        self._database, self._reading, self._plan = database, reading, plan
+        self._masker = masker = Masker(plan.secrets, hash_key)
+        self._urls = UrlCapture(database, masker, plan.probes)
         self._identities = PerDistinct(
-            lambda inputs: callers.identity(inputs, masker, options.basic_user_is_name)
+            lambda inputs: callers.identity(inputs, masker, reading.basic_user_is_name),
+            callers.with_random_names,
         )
         self._addresses = PerDistinct(
-            lambda inputs: callers.client_ip(inputs, options.trusted_proxies, masker.known)
+            lambda inputs: callers.client_ip(inputs, reading.trusted_proxies, masker.known)
         )
-        self._structures = PerDistinct(
-            lambda inputs: bodies.kept_structure(inputs, masker, hash_key)
-        )
+        self._structures = structures(database, masker)
 
     def capture(self, block: pa.RecordBatch, layout: Layout) -> Captured:
         """`block` has the columns of records, and `source` and `record` to number them."""
@@ -64,7 +67,7 @@ class Capturer:
         requests: list[pa.Table] = []
         rejects = []
         left["reason"] = pa.nulls(len(left["text"]), pa.string())
-        left = _where(left, left["mark"].to_numpy() != Mark.SKIPPED)
+        left = _where(left, ~np.isin(left["mark"].to_numpy(), (Mark.SKIPPED, Mark.HEADER)))
         for position, reader in enumerate(layout.readers):
             if position == layout.whole_line_readers:
                 unfinished = left["mark"].to_numpy() == Mark.OPEN
@@ -89,7 +92,7 @@ class Capturer:
         scan = reader.scan(self._database, records["text"], layout.definition)
         fields = Fields(scan, layout.definition, unusual_times=unusual_times)
         found = fields.run(
-            self._database, RowCapture(fields, self._options, self._masker, self._key).columns()
+            self._database, RowCapture(fields, self._reading, self._plan, self._masker).columns()
         )
         if (has_place := fields.has_variable_for("token")) is not None:
             found["token_field"] = has_place
@@ -104,30 +107,41 @@ class Capturer:
         return _where(left, ~blank | (left["mark"].to_numpy() >= Mark.OPEN) & _is_placeholder(left))
 
     def _finish(self, fields: Columns) -> pa.Table:
-        rows, options, masker = len(fields["line"]), self._options, self._masker
+        rows, database = len(fields["line"]), self._database
 
         def inputs(*names: str) -> Columns:
             return {name: fields.get(name, pa.nulls(rows, pa.string())) for name in names}
 
-        probes = sorted(options.capture.probes)
-        fields |= self._urls(self._database, inputs(*URL_INPUTS))
-        fields |= search(self._database, fields, options.capture.searches)
-        fields |= self._identities(self._database, inputs(*callers.IDENTITY_INPUTS))
-        fields |= self._addresses(self._database, inputs("address", "forwarded"))
+        # What the URL step leaves out, such as a method that is none, must not stay as logged.
+        urls = self._urls(inputs(*URL_INPUTS))
+        fields = {name: each for name, each in fields.items() if name not in URL_INPUTS} | urls
+        fields |= search(database, fields, self._plan.searches)
+        identities = self._identities(database, inputs(*callers.IDENTITY_INPUTS))
+        fields = {name: each for name, each in fields.items() if name != "token"} | identities
+        fields |= self._addresses(database, inputs("address", "forwarded"))
         if "shape" in fields:
-            fields |= self._structures(self._database, inputs("shape", "loose_keys"))
+            fields |= self._structures(database, inputs(*STRUCTURE_INPUTS))
         if has_values(fields["event_id"]):
             fields["request_id"] = pc.coalesce(*inputs("request_id", "event_id").values())
         fields["time"] = fields["time_us"].cast(pa.timestamp("us", "UTC"))
-        names = [*STORED_COLUMNS, *FILE_FACTS, *(each.column for each in probes)]
-        kept = {n: fields[n] for n in names if n in fields and has_values(fields[n])}
-        values = [each.column for each in probes if each.keep in ("value", "find")]
-        free_text = {n: pc.dictionary_encode(kept[n]) for n in (*_FREE_TEXT, *values) if n in kept}
-        kept |= masker.masked(self._database, free_text, free_text=True)
-        kept |= masker.masked(
-            self._database, {n: kept[n] for n in _IDS if n in kept}, free_text=False
-        )
-        return pa.table(kept)
+        names = [*STORED_COLUMNS, *FILE_FACTS, *self._plan.columns]
+        kept = {name: fields[name] for name in names if name in fields and has_values(fields[name])}
+        return pa.table(kept | masked_texts(database, self._masker, kept))
+
+
+def masked_texts(database: Database, masker: Masker, columns: Columns) -> Columns:
+    """The columns that hold text as the log had it, with their secrets masked."""
+
+    def some(names: Iterable[str]) -> Columns:
+        return {name: columns[name] for name in names if name in columns}
+
+    probed = [name for name in columns if Probe.keeps_text(name)]
+    free = {name: pc.dictionary_encode(each) for name, each in some([*_FREE_TEXT, *probed]).items()}
+    return (
+        masker.free_texts(database, free)
+        | masker.ids(database, some(_IDS))
+        | masker.names(database, some(_NAMES))
+    )
 
 
 def _is_placeholder(records: Columns) -> Flags:

@@ -1,23 +1,47 @@
 """Masks secrets in text that is kept. Every text column passes through here before it is stored."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns
 from gateaudit.core.distinct import compute, spread
-from gateaudit.core.sql import Database, Sql, call, column, concat, private, when
+from gateaudit.core.sql import Database, Sql, call, column, reduced, when
+from gateaudit.ingest.capture.randomness import MAYBE_RANDOM, without_random
+from gateaudit.store.hashing import hidden_form
 from gateaudit.store.plan import Secret
+from gateaudit.store.schema import MASK
 
-MASK = "***"
 MAX_KEPT_CHARACTERS = 500
-UUID = "-".join(f"[0-9a-fA-F]{{{length}}}" for length in (8, 4, 4, 4, 12))
 JWT = r"eyJ[\w-]{8,}\.[\w-]{4,}\.[\w-]*"
-SENSITIVE_NAME = (
-    r"(?i:[\w.\[\]%-]*(?:token|key|secret|passw|pwd|pass|auth|sig|session|sess|sid|credential"
-    r"|jwt|bearer|code|ticket|otp|pin|assertion|hmac)[\w.\[\]%-]*)"
+_NAME = r"[\w.\[\]%-]*"
+# These say "secret" wherever they stand in a name. The short ones also occur inside ordinary words,
+# such as `shipping` and `author`, so they count only as a word of their own.
+_SECRET_PARTS = (
+    "token|secret|passw|pwd|credential|signature|session|jwt|bearer|assertion|hmac|oauth"
 )
+_SECRET_WORDS = (
+    "pw|pass|passphrase|passcode|auth|authorization|sig|sess|sid|ticket|otp|totp|pin|cvv|cvc"
+)
+SENSITIVE_NAME = (
+    rf"(?:{_NAME}(?i:{_SECRET_PARTS}){_NAME}|{_NAME}(?i:key|code|sessid|pass|auth|sig)s?(?:[\d\]]|%5[dD])*"
+    rf"|(?:{_NAME}[^A-Za-z&?;#\s])?(?i:{_SECRET_WORDS}|key|code)(?:[^a-z=&\s:\"]{_NAME})?)"
+)
+_HARMLESS_NAME = (
+    r"(?i:(?:sort|order|group|partition|primary|foreign|cache|filter|meta|project|issue)[_.-]?key"
+    r"|(?:country|currency|lang|language|locale|region|state|city|area|zip|postal|post|status|error"
+    r"|reason|product|category|airport|bar|en|de|uni|geo)[_.-]?code|bypass|compass)s?"
+)
+_EMAIL = (
+    r"[\w.%+-]+@(?:[A-Za-z][A-Za-z0-9-]*|\d+[A-Za-wyz\d][A-Za-z0-9-]*)"
+    r"(?:\.[A-Za-z0-9-]+)*\.[A-Za-z]{2,}"
+)
+_CARD = (
+    r"\b(?:(?:4\d|5[1-5]|2[2-7]|6\d|35)\d\d(?:[ +-]?\d{4}){3}|3[47]\d\d[ +-]?\d{6}[ +-]?\d{5})\b"
+)
+PERSONAL = f"{_EMAIL}|{_CARD}"
+_PASSWORD_IN_URL = r"(://?[^/\s:@?&]*:)[^/\s?&]+@"
 # Keys whose issuers gave them a prefix so that they can be recognised.
 WELL_KNOWN = {
     "private key": r"-----BEGIN (?:[A-Z0-9]+ )*PRIVATE KEY",
@@ -28,15 +52,23 @@ WELL_KNOWN = {
     "Slack token": r"\bxox[abprs]-[A-Za-z0-9-]{10,}",
     "Stripe secret key": r"\b[sr]k_live_[A-Za-z0-9]{16,}",
 }
-# Any long run that could be random. A lone UUID has neither 20 letters in a row nor one past f.
-MAYBE_OPAQUE = r"\w{20}|[g-zG-Z_][\w-]{19}|[\w-]{19}[g-zG-Z_]|[\w-]{9}[g-zG-Z_][\w-]{10}"
-_LABELLED = rf"((?i:bearer|basic) +|{SENSITIVE_NAME}\"? ?[=:] ?\"?|://[^/ :@]*:)[^\s\"&,;@<>]{{4,}}"
+PASSWORD_HASH = "|".join(
+    [
+        r"\$2[abxy]?\$\d\d\$[./A-Za-z0-9]{50,}",
+        r"\$argon2(?:id|i|d)\$(?:v=\d+\$)?m=\d+,[\w=,]+\$[\w+/=.$-]{16,}",
+        r"\$(?:scrypt|s[012]|7|pbkdf2(?:-sha\d+)?)\$[\w=,./]+\$[\w+/=.$-]{16,}",
+        r"\b(?:scrypt|pbkdf2)(?:[_:-](?:sha\d+|\d+))*\$[\w+/=.-]+\$[\w+/=.$-]{16,}",
+    ]
+)
+_LABELLED = rf"((?i:bearer|basic) +|\b{SENSITIVE_NAME}\"? ?[=:] ?\"?)[^\s\"&,;<>]{{4,}}"
+# What broken clients send in place of a credential.
+_NOT_A_CREDENTIAL = r"(?i)^(?:undefined|anonymous|password|default|unknown|invalid|x-oauth-basic)$"
 
 
 class Masker:
-    def __init__(self, secrets: Iterable[Secret]) -> None:
-        built_in = Secret("|".join([*WELL_KNOWN.values(), JWT]))
-        self._secrets = [built_in, *sorted(secrets)]
+    def __init__(self, secrets: Iterable[Secret], hash_key: str) -> None:
+        built_in = Secret("|".join([*WELL_KNOWN.values(), PASSWORD_HASH, JWT]))
+        self._secrets, self.hash_key = [built_in, *sorted(secrets)], hash_key
         self.known = "|".join(each.detector for each in self._secrets)
         """Matches any text that holds a secret of a known pattern."""
 
@@ -46,47 +78,66 @@ class Masker:
             text = when(text.matches(secret.detector), text.substitute(secret.pattern, MASK), text)
         return text
 
-    def mask_opaque(self, text: Sql) -> Sql:
-        """Also masks what merely looks random. UUIDs and 24-digit object ids are left as ids."""
-        mixed = r"(?:[\w-]*?(?:[A-Za-z]\d|\d[A-Za-z])){3}"
-        random = rf"{mixed}|[\w-]*(?:\d{{20}}|_[A-Za-z0-9]{{20}}|[A-Z]{{12}}|[a-z]{{32}})"
-        # RE2 cannot look ahead, so long runs are fenced first and then judged one by one.
-        return (
-            self.mask_known(text)
-            .substitute(r"[\x01\x02]", "")
-            .substitute(r"[\w-]{20,}", "\x01\\0\x02")
-            .substitute(rf"\x01({UUID}|[0-9a-f]{{24}})\x02", r"\1")
-            .substitute(rf"\x01(?:{random})[\w-]*\x02", MASK)
-            .substitute(r"[\x01\x02]", "")
+    def mask_recognised(self, text: Sql) -> Sql:
+        """Known patterns, passwords in URLs, e-mail addresses and card numbers."""
+        text = self.mask_known(text).substitute(_PASSWORD_IN_URL, rf"\1{MASK}@")
+        return text.substitute(PERSONAL, MASK)
+
+    def free_texts(self, database: Database, columns: Columns) -> Columns:
+        """For text that a server or a client chose, such as a warning."""
+
+        def masked(texts: pa.Array) -> pa.Array:
+            hidden = self.mask_recognised(mask_named(column("text"), _LABELLED))
+            found = _rewritten(database, texts, hidden)
+            return pc.utf8_slice_codeunits(without_random(found), 0, MAX_KEPT_CHARACTERS)
+
+        suspect = f"{self.known}|{MAYBE_RANDOM}|{_LABELLED}|{_CARD}|@"
+        return _where_suspect(columns, suspect, masked)
+
+    def ids(self, database: Database, columns: Columns) -> Columns:
+        """Ids look random by nature. One that holds a secret becomes a hash, to be found by."""
+        secrets = "|".join([*(e.detector for e in self._secrets if not e.spares_ids), _EMAIL])
+        hidden = hidden_form(self.hash_key, column("text"))
+        return _where_suspect(columns, secrets, lambda texts: _rewritten(database, texts, hidden))
+
+    def names(self, database: Database, columns: Columns) -> Columns:
+        """For names that a random look does not make secret, such as hosts."""
+        hidden = call("left", self.mask_known(column("text")), MAX_KEPT_CHARACTERS)
+        return _where_suspect(
+            columns, self.known, lambda texts: _rewritten(database, texts, hidden)
         )
 
-    def is_suspect(self, values: pa.Array, *, free_text: bool) -> pa.Array:
-        pattern = f"{self.known}|{MAYBE_OPAQUE}|{_LABELLED}" if free_text else self.known
-        too_long = pc.greater(pc.binary_length(values), MAX_KEPT_CHARACTERS)
-        return pc.or_(pc.match_substring_regex(values, pattern), too_long).fill_null(False)
+    def matches_known(self, texts: Sequence[str]) -> list[bool]:
+        return list(pc.match_substring_regex(pa.array(texts, pa.string()), self.known).to_pylist())
 
-    def masked(self, database: Database, columns: Columns, *, free_text: bool) -> Columns:
-        """Ids look random by nature, so only `free_text` is masked for its looks."""
-        if not columns:
-            return {}
-        encoded = {name: _values_and_codes(each) for name, each in columns.items()}
-        values = pa.concat_arrays([each for each, _ in encoded.values()])
-        suspect = self.is_suspect(values, free_text=free_text)
-        if not suspect.true_count:
-            return columns
-        text = column("text")
-        if free_text:
-            text = self.mask_opaque(text.substitute(_LABELLED, rf"\1{MASK}"))
-        else:
-            text = self.mask_known(text)
-        outputs = {"text": call("left", text, MAX_KEPT_CHARACTERS)}
-        fixed = compute(database, {"text": values.filter(suspect)}, lambda _: outputs)["text"]
-        values = pc.replace_with_mask(values, suspect, fixed)
-        result = {}
-        for name, (own, codes) in encoded.items():
-            own, values = values[: len(own)], values[len(own) :]
-            result[name] = own if codes is None else spread(own, codes)
-        return result
+
+def mask_named(text: Sql, pattern: str) -> Sql:
+    """Masks what follows the pattern's first group, unless that is a name such as `sort_key`."""
+    # RE2 cannot look behind, so the sign after a harmless name is swapped for a while.
+    fenced = text.replace("\x01", "").substitute(rf"(\b{_HARMLESS_NAME})=", "\\1\x01")
+    return fenced.substitute(pattern, rf"\1{MASK}").replace("\x01", "=")
+
+
+def _rewritten(database: Database, texts: pa.Array, expression: Sql) -> pa.Array:
+    return compute(database, {"text": texts}, lambda _: {"text": expression})["text"]
+
+
+def _where_suspect(columns: Columns, pattern: str, mask: Callable[[pa.Array], pa.Array]) -> Columns:
+    """Masks all the columns in one query, and only their values that match or are too long."""
+    if not columns:
+        return {}
+    encoded = {name: _values_and_codes(each) for name, each in columns.items()}
+    values = pa.concat_arrays([each for each, _ in encoded.values()])
+    too_long = pc.greater(pc.binary_length(values), MAX_KEPT_CHARACTERS)
+    suspect = pc.or_(pc.match_substring_regex(values, pattern), too_long).fill_null(False)
+    if not suspect.true_count:
+        return columns
+    values = pc.replace_with_mask(values, suspect, mask(values.filter(suspect)))
+    result = {}
+    for name, (own, codes) in encoded.items():
+        own, values = values[: len(own)], values[len(own) :]
+        result[name] = own if codes is None else spread(own, codes)
+    return result
 
 
 def _values_and_codes(texts: pa.Array) -> tuple[pa.Array, pa.Array | None]:
@@ -95,10 +146,17 @@ def _values_and_codes(texts: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     return texts, None
 
 
-def holds(text: Sql, credential: Sql) -> Sql:
-    """A short or plain word, such as the `undefined` of a broken client, is no credential."""
-    plausible = (credential.size() >= 16) | credential.matches("[0-9_-]")
-    return when(text.contains(credential), plausible, False)
+def worth_masking(credential: Sql) -> Sql:
+    """NULL for one so short that it would match ordinary text, or that is only a placeholder."""
+    credential = credential.shared()
+    return when(
+        (credential.size() >= 6) & ~credential.matches(_NOT_A_CREDENTIAL), credential
+    ).shared()
+
+
+def is_distinctive(credential: Sql) -> Sql:
+    """Whether finding it in a text is no coincidence, as it might be for a plain word."""
+    return (credential.size() >= 16) | ((credential.size() >= 8) & credential.matches("[^A-Za-z]"))
 
 
 def lowered_unless_secret(host: Sql, secrets: str) -> Sql:
@@ -106,13 +164,7 @@ def lowered_unless_secret(host: Sql, secrets: str) -> Sql:
     return when(~host.matches(secrets), host.lower())
 
 
-def scrubbed(text: Sql, credentials: Iterable[Sql]) -> Sql:
-    """Masks the request's own credentials, whatever they look like."""
-    for credential in credentials:
-        text = text.shared()
-        text = when(holds(text, credential), text.replace(credential, MASK), text)
-    return text
-
-
-def keyed_hash(key: str, text: Sql) -> Sql:
-    return call("left", call("sha256", concat(private(key), text)), 16)
+def scrubbed(text: Sql, credentials: Sql) -> Sql:
+    """Masks each of a list of the request's own credentials, whatever they look like."""
+    text = text.shared()
+    return reduced(credentials, text, lambda rest, each: rest.replace(each, MASK)).or_else(text)

@@ -5,17 +5,18 @@ No body gets past it, except the few that need a closer search. Credentials do, 
 
 import re
 
-import pyarrow as pa
-
-from gateaudit.core.sql import FALSE, NULL, Sql, any_of, case, first_of, joined, when
+from gateaudit.core.sql import NULL, Sql, any_of, case, concat, first_of, joined, when
 from gateaudit.ingest.capture import bodies, search
-from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED, bare_credential
-from gateaudit.ingest.capture.masking import MASK, Masker, holds, keyed_hash, scrubbed
+from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED
+from gateaudit.ingest.capture.credentials import own_credentials
+from gateaudit.ingest.capture.limit_headers import advertised_columns
+from gateaudit.ingest.capture.masking import Masker, scrubbed
 from gateaudit.ingest.parse.fields import Fields
 from gateaudit.ingest.parse.headers import HeaderReader
 from gateaudit.ingest.parse.times import http_date_us
-from gateaudit.store.plan import Probe, ReadOptions
-from gateaudit.store.schema import EMPTY_BODY
+from gateaudit.store.hashing import keyed_hash
+from gateaudit.store.plan import Capture, Probe, Reading
+from gateaudit.store.schema import EMPTY_BODY, MASK
 
 _RETRY_FIELDS = (
     "retry_after",
@@ -26,51 +27,56 @@ _RETRY_FIELDS = (
     "error.details.retryAfterSeconds",
     "details.retryAfterSeconds",
 )
+_VERSION_HEADERS = (
+    "api-version",
+    "x-api-version",
+    "accept-version",
+    "stripe-version",
+    "x-github-api-version",
+)
 
 
 class RowCapture:
-    def __init__(self, fields: Fields, options: ReadOptions, masker: Masker, key: str) -> None:
-        self._fields, self._options, self._masker, self._key = fields, options, masker, key
-        self._text = fields.text
+    def __init__(self, fields: Fields, reading: Reading, capture: Capture, masker: Masker) -> None:
+        self._fields, self._reading, self._capture, self._masker = fields, reading, capture, masker
+        self._text, self._key = fields.text, masker.hash_key
         self._headers = {"request": fields.request_headers, "response": fields.response_headers}
         self._bodies: dict[str, bodies.Body] = {}
-        request = fields.request_headers
-        self._sent = {
-            "token": self._text("token"),
-            "authorization": request.value("authorization"),
-            "api_key": request.value(*API_KEY_HEADERS),
-            "basic_user": self._text("basic_user"),
-        }
-        self._credentials = {
-            name: bare_credential(value)
-            for name, value in self._sent.items()
-            if not value.is_absent and not (name == "basic_user" and options.basic_user_is_name)
-        }
+        self._doubtful_body = NULL
+        self._own = own_credentials(fields, reading.basic_user_is_name)
+        self._answered_us = fields.arrival_us + fields.duration_us.or_else(0)
 
     def columns(self) -> dict[str, Sql]:
         found = self._caller() | self._exchange() | self._header_names()
-        if self._options.capture.bodies:
+        if self._capture.bodies:
             found |= self._request_body() | self._response_body()
         return found | self._kept_values() | self._probes()
 
     def _scrubbed(self, text: Sql) -> Sql:
-        return scrubbed(text, self._credentials.values())
+        return NULL if text.is_absent else scrubbed(text, self._own.listed)
 
     def _caller(self) -> dict[str, Sql]:
-        url = [self._text("request"), self._text("path"), self._text("query")]
-        in_url = {
-            name: any_of(holds(part, credential) for part in url).shared()
-            for name, credential in self._credentials.items()
-        }
-        trusts = self._options.trusted_proxies
+        request, text, own = self._headers["request"], self._text, self._own
+        parts = [each for each in map(text, ("request", "path", "query")) if not each.is_absent]
+        url = joined(" ", parts).shared() if len(parts) > 1 else first_of(*parts)
+        url = when(url.contains("%"), concat(url, " ", url.url_decoded()), url).shared()
+        in_url = (own.are_in(url, distinctive=False) | own.in_query.is_not_null()).shared()
+        name = text("caller")
         return {
-            **self._sent,
-            "name": self._text("caller"),
-            "tier": self._scrubbed(self._text("tier")),
+            "token": text("token"),
+            "authorization": request.value("authorization"),
+            "api_key": request.value(*API_KEY_HEADERS),
+            "basic_user": text("basic_user"),
+            "name": name,
+            # A field such as `client_id` is meant to look random.
+            "name_is_id": when(name.eq(text("caller", ending="id")), "yes"),
+            "tier": self._scrubbed(text("tier")),
             "address": self._fields.address,
-            "forwarded": self._headers["request"].value("x-forwarded-for") if trusts else NULL,
-            "own_credential": case((in_url[n], each) for n, each in self._credentials.items()),
-            "own_is_user": when(in_url.get("basic_user", FALSE), "yes"),
+            "forwarded": request.value("x-forwarded-for")
+            if self._reading.trusted_proxies
+            else NULL,
+            "own_secrets": when(in_url, own.joined),
+            "own_in_url": when(in_url, when(own.are_in(url, distinctive=True), "yes")),
         }
 
     def _exchange(self) -> dict[str, Sql]:
@@ -99,7 +105,7 @@ class RowCapture:
 
     def _header_names(self) -> dict[str, Sql]:
         names = [name for each in self._headers.values() for name in each.names]
-        known = self._masker.is_suspect(pa.array(names, pa.string()), free_text=False).to_pylist()
+        known = self._masker.matches_known(names)
         # A header's name can be a secret too. Real names are words, with few digits.
         unsafe = {
             name
@@ -139,15 +145,16 @@ class RowCapture:
         length = self._headers["response"].value("content-length")
         size = self._fields.size(length, self._text("response_bytes"))
         wire = self._fields.size(self._text("response_wire_bytes"))
-        body = self._bodies["response"] = bodies.read_body(raw, size, wire, EMPTY_BODY)
+        body = self._bodies["response"] = bodies.read_response(raw, size, wire)
         shape = bodies.shape(body)
+        self._doubtful_body = search.doubtful_body(body, shape, self._capture.searches).shared()
         return {
             "response_body_state": body.state,
             "shows_body": body.text.ne(""),
             "response_has_bom": body.has_bom,
             "response_is_utf8": bodies.is_utf8(body, size),
             "shape": self._scrubbed(shape),
-            "doubtful_body": search.doubtful_body(body, shape, self._options.capture.searches),
+            "doubtful_body": self._doubtful_body,
         }
 
     def _kept_values(self) -> dict[str, Sql]:
@@ -170,14 +177,13 @@ class RowCapture:
             "correlation_id": self._scrubbed(first_of(correlation, *in_headers)),
             "retry_after_s": when(delay_s.between(0, 1e8), delay_s),
             "body_retry_after_s": body_delay,
-            "advertised_limit": self._advertised("limit", "q"),
-            "advertised_remaining": self._advertised("remaining", "r"),
+            "api_version": self._api_version(),
+            **advertised_columns(response.value, self._answered_us),
         }
 
     def _retry_after_s(self) -> Sql:
         header = self._headers["response"].value("retry-after")
-        answered = self._fields.arrival_us + self._fields.duration_us.or_else(0)
-        until = ((http_date_us(header) - answered) / 1e6).shared()
+        until = ((http_date_us(header) - self._answered_us) / 1e6).shared()
         return first_of(header.try_cast("DOUBLE"), when(until < 0, 0, until))
 
     def _media_type(self, headers: HeaderReader) -> Sql:
@@ -185,29 +191,29 @@ class RowCapture:
         # A multipart boundary is random, and would make every value distinct.
         return self._scrubbed(when(value.starts_with("multipart/"), value.part(";", 1), value))
 
-    def _advertised(self, word: str, letter: str) -> Sql:
-        """From `X-RateLimit-*` or any draft of the IETF fields."""
-        response = self._headers["response"]
-        own = response.value(f"x-ratelimit-{word}", f"x-rate-limit-{word}", f"ratelimit-{word}")
-        fields = (response.value("ratelimit"), response.value("ratelimit-policy"))
-        texts = [
-            own,
-            own.extract(r"^(\d+) *[,;]"),
-            *(each.extract(rf"\b(?:{word}|{letter})=(\d+)") for each in fields),
-        ]
-        return first_of(*(each.try_cast("INTEGER") for each in texts))
+    def _api_version(self) -> Sql:
+        """A version that the client asks for outside the path."""
+        asked = self._headers["request"].value(*_VERSION_HEADERS)
+        in_url = (
+            when(each.contains("api-version="), each.extract(r"(?:^|[?&])api-version=([^& ]+)"))
+            for each in map(self._text, ("request", "path", "query"))
+        )
+        return self._scrubbed(first_of(asked, *in_url).extract(r"^(v?\d[\w.-]{0,23})$"))
 
     def _probes(self) -> dict[str, Sql]:
-        capture = self._options.capture
+        capture = self._capture
         found = {e.column: self._probe(e) for e in sorted(capture.probes) if e.keep != "find"}
         if capture.searches:
             headers = self._headers["response"].text()
-            found["doubtful_headers"] = search.doubtful(headers, capture.searches)
+            found["doubtful_headers"] = search.doubtful(headers, capture.searches).shared()
         if capture.searches or self._bodies:
-            found["credential"] = first_of(*self._credentials.values())
+            in_doubt = first_of(found.get("doubtful_headers"), self._doubtful_body)
+            found["own_list"] = when(in_doubt.is_not_null(), self._own.joined)
         return found
 
     def _probe(self, probe: Probe) -> Sql:
+        if probe.part == "response":
+            return self._echoed_credential()
         side, kind = probe.part.split("_")
         values = [each.shared() for each in self._probed(side, kind, probe) if not each.is_absent]
         first = first_of(*values).shared()
@@ -219,9 +225,19 @@ class RowCapture:
         if probe.keep == "hash":
             whole = joined("\x1f", (each.or_else("") for each in values))
             return when(first.is_not_null(), keyed_hash(self._key, whole))
+        if probe.keep == "rest" and (body := self._bodies.get(side)):
+            return when(first.is_not_null(), keyed_hash(self._key, body.without(probe.names)))
         if probe.keep == "echo":
             return first.eq(self._headers["response"].value(*probe.names))
         return self._scrubbed(first)
+
+    def _echoed_credential(self) -> Sql:
+        body = self._bodies["response"].text if "response" in self._bodies else NULL
+        # JSON may write a slash or a plus sign as an escape.
+        plain = body.replace("\\/", "/").substitute(r"\\u002[bB]", "+")
+        body = when(body.contains("\\"), plain, body).shared()
+        places = (body, self._headers["response"].text())
+        return when(any_of(map(self._own.are_echoed_in, places)), True)
 
     def _probed(self, side: str, kind: str, probe: Probe) -> list[Sql]:
         if kind == "header":

@@ -10,9 +10,22 @@ import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns, has_values
 from gateaudit.core.distinct import Inputs, compute_where
-from gateaudit.core.sql import NULL, Database, Sql, call, case, concat, joined, list_of, when
-from gateaudit.ingest.capture.bodies import DATA_LIKE, Body
+from gateaudit.core.sql import (
+    NULL,
+    Database,
+    Sql,
+    call,
+    case,
+    concat,
+    first_of,
+    joined,
+    list_of,
+    when,
+)
+from gateaudit.ingest.capture.bodies import ASSIGNMENTS, FORM, TABLE_HEADER, Body
 from gateaudit.ingest.capture.masking import scrubbed
+from gateaudit.ingest.capture.randomness import LEAST_LENGTH
+from gateaudit.ingest.capture.structure import is_data_like
 from gateaudit.store.plan import Probe
 
 _ESCAPED = r"\\|&quot;"
@@ -36,13 +49,11 @@ def _is_unparsed(shape: Sql) -> Sql:
 
 
 def search(database: Database, fields: Columns, probes: Sequence[Probe]) -> Columns:
-    """`loose_keys`, and a column for each probe."""
+    """`loose_keys`, `header_keys`, and a column for each probe."""
     found: Columns = {}
     for place, name in (("header", "doubtful_headers"), ("body", "doubtful_body")):
         if name in fields and has_values(texts := fields[name]):
-            inputs = {"text": texts} | {
-                n: fields[n] for n in ("shape", "credential") if n in fields
-            }
+            inputs = {"text": texts} | {n: fields[n] for n in ("shape", "own_list") if n in fields}
             formula = partial(_searched, probes=probes, place=place)
             own = compute_where(database, texts.is_valid(), inputs, formula)
             found |= {n: pc.coalesce(each, found.get(n, each)) for n, each in own.items()}
@@ -51,10 +62,14 @@ def search(database: Database, fields: Columns, probes: Sequence[Probe]) -> Colu
 
 def _searched(inputs: Inputs, probes: Sequence[Probe], place: str) -> dict[str, Sql]:
     plain = _unescaped(inputs["text"])
-    outputs = _places(plain, probes, place)
+    decoded = when(plain.matches(FORM), concat(plain, " ", plain.url_decoded()), plain).shared()
+    outputs = _places(decoded, probes, place)
     if place == "body":
         outputs["loose_keys"] = _loose_keys(inputs["text"], plain, inputs["shape"])
-    return {name: scrubbed(each, [inputs["credential"]]) for name, each in outputs.items()}
+        outputs["header_keys"] = when(inputs["shape"].is_null(), _header_keys(inputs["text"]))
+    return {
+        name: scrubbed(each, inputs["own_list"].split("\x1f")) for name, each in outputs.items()
+    }
 
 
 def _unescaped(text: Sql) -> Sql:
@@ -84,7 +99,7 @@ def _places(text: Sql, probes: Sequence[Probe], place: str) -> dict[str, Sql]:
         before = call("right", call("regexp_split_to_array", matched, probe.pattern).item(1), 200)
         before = when(matched.matches(probe.pattern), before).shared()
         name = before.extract(r"""(?s)^.*["']([A-Za-z][\w-]{0,40})["']\s*:""").shared()
-        name = when(~name.matches(DATA_LIKE), name)
+        name = when(~is_data_like(name) & (name.size() < LEAST_LENGTH), name)
         found[probe.column] = when(before.is_not_null(), joined(" ", [place, name]))
     return found
 
@@ -96,6 +111,9 @@ def _loose_keys(logged: Sql, plain: Sql, shape: Sql) -> Sql:
     text = when(text.contains("%22"), concat(text, decoded), text).shared()
     none = list_of([])
     outside_strings = text.substitute(r'"[^"]*(?:"|$)', '""')
+    elements = text.extract_all(r"<(?:\w+:)?([A-Za-z_][\w.-]*)[\s>/]")
+    attributes = text.extract_all(r"""\s(?:\w+:)?([A-Za-z_][\w.-]*)\s*=\s*["']""")
+    form_names = call("array_to_string", text.extract_all(r"(?:^|&)([^=&]+)="), " ").url_decoded()
     other_syntax = case(
         [
             (shape.is_not_null(), none),
@@ -103,13 +121,25 @@ def _loose_keys(logged: Sql, plain: Sql, shape: Sql) -> Sql:
                 text.matches(r"^\s*[{\[]"),
                 outside_strings.extract_all(r"[{,]\s*([A-Za-z_][\w-]*)\s*:"),
             ),
-            (text.matches(r"^\s*<"), text.extract_all(r"<(?:\w+:)?([A-Za-z_][\w.-]*)[\s>/]")),
-            (text.matches(r"^[\w.%-]+=\S*\s*$"), text.extract_all(r"(?:^|&)([\w.-]+)=")),
+            (text.matches(r"^\s*<"), concat(elements, attributes)),
+            (logged.matches(FORM), form_names.extract_all(r"([A-Za-z_][\w.-]*)")),
         ],
         none,
     )
     quoted = when(_is_unparsed(shape), text.extract_all(r'"([^"\\]{1,128})"\s*:'), none)
     nested = text.extract_all(r"""[{,]\s*'([^'"\\]{1,128})'\s*:""")
-    keys = call("list_distinct", concat(quoted, nested, other_syntax))
-    listed = call("array_to_string", keys, '":"').unless("")
-    return when(text.is_not_null(), concat('"', listed, '":'))
+    return when(text.is_not_null(), _like_a_shape(concat(quoted, nested, other_syntax)))
+
+
+def _header_keys(text: Sql) -> Sql:
+    """The cells of a table's first row, or the names in lines of `name=value`."""
+    cells = text.extract(TABLE_HEADER).extract_all(r'([^",;\t|]+)')
+    assigned = when(
+        text.matches(ASSIGNMENTS) & ~text.matches(FORM), text.extract_all(r'(?m)^([^\s="\\]+)=')
+    )
+    return _like_a_shape(first_of(cells, assigned))
+
+
+def _like_a_shape(keys: Sql) -> Sql:
+    listed = call("array_to_string", call("list_distinct", keys), '":"').unless("")
+    return concat('"', listed, '":')

@@ -3,25 +3,42 @@
 from collections.abc import Iterable
 from functools import partial
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns, has_values
-from gateaudit.core.distinct import Inputs, PerDistinct, compute, compute_where, distinct, spread
-from gateaudit.core.sql import Database, Sql, any_of, call, case, concat, first_of, mapped, when
+from gateaudit.core.distinct import Inputs, PerDistinct, compute, distinct, spread
+from gateaudit.core.sql import (
+    Database,
+    Sql,
+    any_of,
+    call,
+    case,
+    concat,
+    first_of,
+    joined,
+    mapped,
+    sql,
+    when,
+)
 from gateaudit.ingest.capture.masking import (
     JWT,
-    MASK,
-    MAYBE_OPAQUE,
+    PERSONAL,
     SENSITIVE_NAME,
-    UUID,
     WELL_KNOWN,
     Masker,
-    keyed_hash,
     lowered_unless_secret,
+    mask_named,
+    scrubbed,
 )
+from gateaudit.ingest.capture.randomness import MAYBE_RANDOM, UUID, without_random
+from gateaudit.ingest.capture.routes import route_of
+from gateaudit.store.hashing import keyed_hash
 from gateaudit.store.plan import Probe
+from gateaudit.store.schema import MASK
+from gateaudit.store.urls import comparable_path, comparable_query
 
-URL_INPUTS = ("request", "method", "target", "query", "host", "own_credential", "own_is_user")
+URL_INPUTS = ("request", "method", "target", "query", "host", "own_secrets", "own_in_url")
 MAX_URL_CHARACTERS = 2000
 
 _KEY_PARAMETER = (
@@ -33,34 +50,43 @@ _CREDENTIAL = (
     r"|secret[_-]?key|password|passwd|pwd|authorization|jwt)=[^&*]"
 )
 _LIKELY_CREDENTIAL = r"(?i)[?&;#](token|key|auth)=[\w.~%+/=-]{16}"
-_LONG_VALUE = r"[^&=]{12,}"
-_SUSPECT = rf"%|@|{MAYBE_OPAQUE}|[?&;#]{SENSITIVE_NAME}=|[?#](?:.*=)?{_LONG_VALUE}(?:&|$)"
-_ID = (
-    rf"\d+|{UUID}|[0-9a-fA-F]{{12,}}|(?:[^/]*\d){{4}}[^/.:]*|[a-f]*\d[0-9a-f]{{7,}}"
-    r"|[a-z]{2,10}_[A-Za-z]*\d[A-Za-z0-9]{3,}|[^/]*(?:\*\*\*|@|%40)[^/]*"
-    r"|(?:[A-Za-z_-]*\d+[A-Za-z]){2}[\w-]{4,}"
-)
+_SUSPECT = rf"[%@#]|\*\*\*|//|/\.|{MAYBE_RANDOM}|{PERSONAL}|[?&;]{SENSITIVE_NAME}=|\?(?:.*[=&])?[^&=]{{12}}"
+# A long value with signs that no word, date or list has may be a password under any name.
+_ODD_VALUE = r"^[^&]*[^\pL\pN_.,:+/% *&\[\]-]"
 
 
 class UrlCapture:
-    def __init__(self, masker: Masker, hash_key: str, probes: Iterable[Probe]) -> None:
-        self._masker, self._key = masker, hash_key
+    def __init__(self, database: Database, masker: Masker, probes: Iterable[Probe]) -> None:
+        self._database, self._masker = database, masker
         self._probes = sorted(each for each in probes if each.part == "url")
-        self._routes = PerDistinct(lambda inputs: {"route": _route(inputs["path"].items(1, -2))})
+        self._routes = PerDistinct(lambda inputs: {"route": route_of(inputs["path"].items(1, -2))})
 
-    def __call__(self, database: Database, inputs: Columns) -> Columns:
+    def __call__(self, inputs: Columns) -> Columns:
+        """`match_path` and `match_query` are inputs too, for rows that were stored before."""
         values, codes = distinct(inputs)
-        found = compute(database, values, partial(_parts, masker=self._masker))
+        found = compute(self._database, values, partial(_parts, masker=self._masker))
         if "url" in found and (suspect := found["url"].is_valid()).true_count:
-            own = {name: values[name] for name in ("own_credential", "own_is_user")}
-            formula = partial(_masked, masker=self._masker, key=self._key, probes=self._probes)
-            for name, fixed in compute_where(
-                database, suspect, {"url": found.pop("url"), **own}, formula
-            ).items():
-                found[name] = pc.if_else(suspect, fixed, found[name]) if name in found else fixed
+            own = {
+                n: each.filter(suspect) for n, each in (values | {"url": found.pop("url")}).items()
+            }
+            for name, fixed in self._masked(own).items():
+                usual = found.get(name, pa.nulls(len(suspect), fixed.type))
+                found[name] = pc.replace_with_mask(usual, suspect, fixed)
         if "route" in found:
-            found |= self._routes(database, {"path": found["route"]})
+            found |= self._routes(self._database, {"path": found["route"]})
         return {name: spread(each, codes) for name, each in found.items() if has_values(each)}
+
+    def _masked(self, urls: Columns) -> Columns:
+        """Each URL is masked as logged and decoded. The decoded one is kept if it hides more."""
+        found = compute(
+            self._database, urls, partial(_recognised, masker=self._masker, probes=self._probes)
+        )
+        logged, decoded, readable = (found.pop(each) for each in ("logged", "decoded", "readable"))
+        decoded = without_random(decoded)
+        hides_more = pc.not_equal(decoded, readable).fill_null(False)
+        safe = pc.if_else(hides_more, decoded, without_random(logged))
+        formula = partial(_stored, key=self._masker.hash_key)
+        return found | compute(self._database, urls | {"safe": safe}, formula)
 
 
 def _parts(inputs: Inputs, masker: Masker) -> dict[str, Sql]:
@@ -83,7 +109,9 @@ def _parts(inputs: Inputs, masker: Masker) -> dict[str, Sql]:
     host = first_of(inputs["host"], authority).part("@", -1).shared()
     suspect = any_of(
         [
-            inputs["own_credential"].is_not_null(),
+            first_of(
+                *(inputs[n] for n in ("own_secrets", "match_path", "match_query"))
+            ).is_not_null(),
             has_password,
             url.size() > MAX_URL_CHARACTERS,
             url.matches(f"{_SUSPECT}|{masker.known}"),
@@ -100,7 +128,7 @@ def _parts(inputs: Inputs, masker: Masker) -> dict[str, Sql]:
         ),
         "path": path,
         "query": when(url.size() > path.size() + 1, _query(url)),
-        # The commonest ids go here, so that few distinct paths are left for `_route`. The added
+        # The commonest ids go here, so that few distinct paths are left for `route_of`. The added
         # slash spares the pattern a group, which would make it three times slower.
         "route": concat(path, "/").substitute(rf"/(?:\d+|{UUID})/", "/{id}/"),
         "url": when(suspect, concat(when(has_password, "@", ""), url)),
@@ -111,58 +139,76 @@ def _query(url: Sql) -> Sql:
     return call("substr", url, call("instr", url, "?") + 1)
 
 
-def _decoded(text: Sql) -> Sql:
-    return call("try", call("url_decode", text)).or_else(text).shared()
+def key_in_query(url: Sql) -> Sql:
+    """The API key that a URL or a query has as a parameter, as it was logged."""
+    pattern = rf"(?i)(?:^|[?&])(?:{_KEY_PARAMETER})=([^&# ]+)"
+    # Few URLs have such a name, and testing for one is much quicker than extracting.
+    return when(url.contains("="), when(url.matches("(?i)(?:key|token)="), url.extract(pattern)))
 
 
-def _masked(inputs: Inputs, masker: Masker, key: str, probes: Iterable[Probe]) -> dict[str, Sql]:
+def _recognised(inputs: Inputs, masker: Masker, probes: Iterable[Probe]) -> dict[str, Sql]:
     """The input `url` starts with an at sign if a password stood before the host."""
-    url, credential = call("ltrim", inputs["url"], "@").shared(), inputs["own_credential"]
-    decoded = _decoded(url)
+    url = call("ltrim", inputs["url"], "@").shared()
+    decoded, own = url.url_decoded().shared(), inputs["own_secrets"].split("\x1f")
 
     def hidden(text: Sql) -> Sql:
-        text = (
-            text.replace(credential, MASK)
-            .or_else(text)
-            .substitute(rf"([?&;#]{SENSITIVE_NAME}=)[^&]+", rf"\1{MASK}")
-            .substitute(r"#.+", f"#{MASK}")
-            .shared()
-        )
-        query = _query(text).substitute(r"=[^&]{12,}", f"={MASK}")
-        query = query.substitute(rf"(^|&){_LONG_VALUE}(&|$)", rf"\1{MASK}\2")
-        whole = when(text.contains("?"), concat(text.part("?", 1), "?", query), text)
-        return masker.mask_opaque(whole).shared()
+        text = mask_named(scrubbed(text, own), rf"([?&;#]{SENSITIVE_NAME}=)[^&]+")
+        text = masker.mask_recognised(text.substitute(r"#.+", f"#{MASK}")).shared()
+        query = call("array_to_string", mapped(_query(text).split("&"), _without_odd_value), "&")
+        return when(text.contains("?"), concat(text.part("?", 1), "?", query), text).shared()
 
-    # Once as logged, where `&` still ends a value, and once decoded, where patterns show.
-    as_logged = hidden(url)
-    readable = _decoded(as_logged)
-    as_decoded = hidden(readable)
+    logged = hidden(url)
     # Masking an encoded secret piecemeal could leave its recognisable start.
     is_encoded = decoded.matches(masker.known) & ~url.matches(masker.known)
-    safe = case([(is_encoded, hidden(decoded)), (as_decoded.ne(readable), as_decoded)], as_logged)
-    safe = call("left", safe, MAX_URL_CHARACTERS).shared()
-    path = safe.part("?", 1).shared()
-    parameter = first_of(decoded.extract(_CREDENTIAL), decoded.extract(_LIKELY_CREDENTIAL))
-    other_secret = case(
-        [
-            (inputs["url"].starts_with("@"), "password before the host"),
-            (credential.is_not_null() & inputs["own_is_user"].is_null(), "the caller's credential"),
-            (decoded.part("?", 1).matches(JWT), "JSON web token"),
-            *((decoded.matches(pattern), name) for name, pattern in WELL_KNOWN.items()),
-        ]
-    )
+    readable = when(url.contains("%"), when(is_encoded, decoded, logged.url_decoded())).shared()
+    named = concat(decoded.extract_all(_CREDENTIAL), decoded.extract_all(_LIKELY_CREDENTIAL))
+    parameters = mapped(named, lambda name: concat("parameter ", name.lower()))
+    others = [
+        when(inputs["url"].starts_with("@"), "password before the host"),
+        when(
+            inputs["own_in_url"].is_not_null() & call("len", named).eq(0), "the caller's credential"
+        ),
+        when(decoded.part("?", 1).matches(JWT), "JSON web token"),
+        *(when(decoded.matches(pattern), name) for name, pattern in WELL_KNOWN.items()),
+    ]
+    listed = call("array_to_string", parameters, ", ").unless("")
     return {
-        "path": path,
-        "query": when(safe.contains("?"), _query(safe).unless("")),
-        "route": concat(path, "/"),
-        "url_hash": when(safe.ne(url), keyed_hash(key, url)),
-        "url_secret": first_of(concat("parameter ", parameter.lower()), other_secret),
-        "query_key": decoded.extract(rf"(?i)[?&](?:{_KEY_PARAMETER})=([^&#]+)"),
+        "logged": logged,
+        "readable": readable,
+        "decoded": hidden(readable),
+        "url_secret": joined(", ", [listed, *others]).unless(""),
+        "query_key": key_in_query(decoded),
         **{each.column: when(decoded.matches(each.pattern), "URL") for each in probes},
     }
 
 
-def _route(path: Sql) -> Sql:
-    an_id = rf"^(?:{_ID})(\.[a-z]{{2,5}}|:[A-Za-z]+)?$"
-    segments = mapped(path.split("/"), lambda segment: segment.substitute(an_id, r"{id}\1"))
-    return call("array_to_string", segments, "/")
+def _without_odd_value(parameter: Sql) -> Sql:
+    value = parameter.substitute("^[^=]*=", "")
+    is_odd = (value.size() >= 12) & value.matches(_ODD_VALUE)
+    return when(is_odd, concat(parameter.extract("^([^=]*=)").or_else(""), MASK), parameter)
+
+
+def _stored(inputs: Inputs, key: str) -> dict[str, Sql]:
+    url = call("ltrim", inputs["url"], "@").shared()
+    safe = call("left", inputs["safe"], MAX_URL_CHARACTERS).shared()
+    path, query = safe.part("?", 1).shared(), _query_if_any(safe)
+    sent = call("left", url.part("#", 1), 4 * MAX_URL_CHARACTERS).shared()
+    match_path = comparable_path(
+        inputs["match_path"].or_else(sent.part("?", 1)), path, key
+    ).shared()
+    match_query = comparable_query(inputs["match_query"].or_else(_query_if_any(sent)), query, key)
+    return {
+        "path": path,
+        "query": query,
+        # Where these are NULL, matching can rely on the plain columns hiding nothing.
+        "match_path": when(path.contains(MASK), match_path, match_path.unless(path)),
+        "match_query": when(
+            query.contains(MASK), match_query, sql("nullif({}, {})", match_query, query)
+        ),
+        "route": concat(match_path, "/"),
+        "url_hash": when(safe.ne(url), keyed_hash(key, url)),
+    }
+
+
+def _query_if_any(url: Sql) -> Sql:
+    return when(url.contains("?"), _query(url).unless("")).shared()

@@ -22,15 +22,18 @@ _FIELDS = typing.get_args(FieldName)
 _TIME_FIELDS = ("time", "end_time")
 
 
-def candidate_formats(log_format: str | None) -> list[Definition]:
-    """The formats that detection may choose from."""
-    if log_format is None:
-        return list(built_in().values())
+def candidate_formats(log_format: str) -> list[Definition]:
+    """The formats in a file or a format string, for detection to choose from."""
     if _is_file(log_format):
         return _from_text(read_text(Path(log_format), InputError), log_format)
-    if "$" in log_format or "%" in log_format:
-        return _from_text(log_format, "--log-format")
-    return named(log_format)
+    return _from_text(log_format, "--log-format")
+
+
+def is_built_in(log_format: str) -> bool:
+    """Raises an error for a name that is neither a format's nor a file's."""
+    return not (_is_file(log_format) or "$" in log_format or "%" in log_format) and bool(
+        named(log_format)
+    )
 
 
 def _is_file(text: str) -> bool:

@@ -28,6 +28,8 @@ class Mark(IntEnum):
     """A title, header or control message."""
     TOO_LONG = 4
     CUT_DOCUMENT = 5
+    HEADER = 6
+    """A further header row of a table, which names the columns of the rows after it."""
 
 
 MARK_REASONS = {

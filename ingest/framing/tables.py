@@ -1,7 +1,7 @@
 """Rows of CSV and Parquet files as records."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -25,18 +25,25 @@ PARQUET_MAGIC = b"PAR1"
 
 
 def table_rows(
-    batches: Iterable[Records], header: str, header_line: int, delimiter: str
+    batches: Iterable[Records],
+    header: str,
+    header_line: int,
+    delimiter: str,
+    is_header: Callable[[str], bool],
 ) -> Iterator[Records]:
-    """Joins rows whose quoted cells span lines. Marks the header and what stands above it."""
+    """Joins rows whose quoted cells span lines. Marks header rows, titles and comments."""
     for batch in _join_quoted(batches, delimiter, header.count(delimiter)):
+        texts, marks = batch["text"], batch["mark"].to_numpy()
         empty_or_comment = rf'^[\s"{re.escape(delimiter)}]*$|^#'
-        skipped = (
-            (batch["line"].to_numpy() <= header_line)
-            | flags(pc.equal(batch["text"], header))
-            | flags(pc.match_substring_regex(batch["text"], empty_or_comment))
-        )
-        skipped &= batch["mark"].to_numpy() != Mark.TOO_LONG
-        yield replaced(batch, "mark", np.where(skipped, Mark.SKIPPED, batch["mark"]))
+        is_later = batch["line"].to_numpy() > header_line
+        skipped = ~is_later | flags(pc.match_substring_regex(texts, empty_or_comment))
+        marks = np.where(skipped & (marks != Mark.TOO_LONG), Mark.SKIPPED, marks)
+        # Files that were joined end to end have a header row each. No header holds a time.
+        timeless = is_later & ~flags(pc.match_substring_regex(texts, r"\d:\d\d|\d{9}|^\s*$"))
+        for position in np.flatnonzero(timeless & (batch["mark"].to_numpy() != Mark.OPEN)):
+            if is_header(texts[position].as_py()):
+                marks[position] = Mark.HEADER
+        yield replaced(batch, "mark", marks)
 
 
 def _join_quoted(batches: Iterable[Records], delimiter: str, delimiters: int) -> Iterator[Records]:

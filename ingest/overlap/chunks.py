@@ -4,17 +4,18 @@ A log is cut into chunks of about a megabyte, and the manifest keeps a checksum 
 that starts with the same chunks as a stored source is that source, or a longer copy of it.
 """
 
-import hashlib
 import itertools
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gateaudit.ingest.framing.lines import read_lines
 from gateaudit.ingest.framing.records import Mark, Records, text_offsets
+from gateaudit.store.hashing import hash_of
 from gateaudit.store.manifest import Source
 
 CHUNK_BYTES = 1 << 20
@@ -61,7 +62,13 @@ def head_of(chunk: Records, hash_key: str) -> str:
     texts = chunk["text"][:200]
     timed = texts.filter(pc.match_substring_regex(texts, r"\d:\d\d|\d{10}"))
     text = (timed if len(timed) else texts)[0].as_py()[:4096]
-    return hashlib.sha256(f"{hash_key}{text}".encode()).hexdigest()[:16]
+    return hash_of(hash_key, text)
+
+
+def opening_of(head: bytes, hash_key: str) -> str:
+    """Like `head_of`, from a file's first bytes and without knowing its format."""
+    lines = next(read_lines([head[: 1 << 16]]), None)
+    return head_of(lines, hash_key) if lines is not None and len(lines) else ""
 
 
 def continues(source: Source, position: int, chunk: Records) -> bool:
@@ -82,7 +89,9 @@ class Overlap:
     candidates: Sequence[Source]
     digests: list[Digest]
     extended: Source | None = None
-    """The source that the stream contains whole."""
+    """The longest source that the stream contains whole."""
+    contained: set[int] = field(default_factory=set)
+    """All of those."""
 
     def advance(self, chunk: Records) -> bool:
         """Takes the next chunk. True if a source has all of it and goes on."""
@@ -91,6 +100,7 @@ class Overlap:
         self.digests.append(digest(chunk))
         self.candidates = [each for each in alike if len(each.chunks) > position + 1]
         ending = [each for each in alike if len(each.chunks) == position + 1]
+        self.contained.update(each.number for each in ending)
         if ending:
             self.extended = max(ending, key=lambda each: each.chunks[-1])
         return bool(self.candidates)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
+from gateaudit.core.headers import header_key
 from gateaudit.core.sql import (
     NULL,
     Sql,
@@ -21,6 +22,9 @@ from gateaudit.core.sql import (
 from gateaudit.ingest.formats.definition import Headers
 from gateaudit.ingest.parse.variables import Variables, header_name
 from gateaudit.store.schema import ALL_LOGGED, LOGGED_IF_SEEN, Side
+
+# These are lists, which a server may spread over several header lines.
+_LISTS = {"ratelimit", "ratelimit-policy"}
 
 
 class HeaderReader:
@@ -43,13 +47,17 @@ class HeaderReader:
 
     def value(self, *names: str) -> Sql:
         """The first of these headers that was sent. Of a repeated one, its first value."""
-        variables = [v for name in names for v, found in self._found.items() if found[0] == name]
+        keys = list(map(header_key, names))
+        variables = [v for key in keys for v, found in self._found.items() if found[0] == key]
         value = first_of(*map(self._variables.value, variables)).shared()
         if not self._variables.scan.is_json:
             return value
-        first_of_list = call("try", call("json_extract_string", value, 0))
+        from_list = call("try", call("json_extract_string", value, 0))
+        if _LISTS.issuperset(keys):
+            items = call("try", call("from_json", value, '["VARCHAR"]'))
+            from_list = call("array_to_string", items, ", ")
         # Caddy logs a credential that it withholds as an empty list.
-        lists = [(value.starts_with('["'), first_of_list), (value.eq("[]"), literal("***"))]
+        lists = [(value.starts_with('["'), from_list), (value.eq("[]"), literal("***"))]
         return case(lists, value).shared()
 
     def present(self, shown: Callable[[str], str]) -> Sql:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from gateaudit.core.sql import NULL, Sql, column, first_of, select, sql, when
+from gateaudit.core.headers import header_key
+from gateaudit.core.sql import NULL, Sql, all_of, call, column, first_of, select, sql, when
 from gateaudit.ingest.formats.definition import Definition, FieldName, Headers, spelling
 from gateaudit.ingest.parse.reader import Scan
 
@@ -27,10 +28,10 @@ def parents_of_interest(definition: Definition) -> Iterator[str]:
 def header_name(variable: str, group: Headers) -> str | None:
     if not group.prefix.endswith("."):
         rest = variable[len(group.prefix) :] if variable.lower().startswith(group.prefix) else ""
-        return rest.lower().replace("_", "-") or None
+        return header_key(rest) or None
     for dot in re.finditer(r"\.", variable):
         if spelling(variable[: dot.start()]) == spelling(group.prefix):
-            return variable[dot.end() :].lower().replace("_", "-") or None
+            return header_key(variable[dot.end() :]) or None
     return None
 
 
@@ -42,6 +43,7 @@ class Variables:
         self.definition = definition
         self._columns = {name: f"v{position}" for position, name in enumerate(scan.names)}
         self._captures = _captures(definition) if "captures" in scan.names else {}
+        self._counts = capture_counts(definition, scan.names)
         self.names = [*scan.names, *self._captures]
         self._by_spelling: dict[str, list[str]] = {}
         for name in self.names:
@@ -72,9 +74,9 @@ class Variables:
         raw = self.raw(name)
         return when(raw.ne("") & raw.ne("-"), raw)
 
-    def field(self, field: FieldName, *, keep_empty: bool = False) -> Sql:
-        """The first of the field's sources that has a value, as text."""
-        sources = self.definition.fields.get(field, ())
+    def field(self, field: FieldName, *, keep_empty: bool = False, ending: str = "") -> Sql:
+        """The first of the field's sources that has a value, of those with this `ending`."""
+        sources = [e for e in self.definition.fields.get(field, ()) if spelling(e).endswith(ending)]
         return first_of(*(self._source(each, keep_empty) for each in sources)).shared()
 
     def _source(self, source: str, keep_empty: bool) -> Sql:
@@ -95,9 +97,22 @@ class Variables:
     def query(self, wanted: Collection[str], table: str, passed: Iterable[str]) -> str:
         """`readable`, the variables among the `wanted` columns, and the table's `passed` ones."""
         used = {name: own for name, own in self._columns.items() if own in wanted}
+        used |= {name: self._columns[name] for name in self._counts}
         readable, values = self.scan.bind(list(used))
+        # With a value more or less, each name would belong to its neighbour's value.
+        readable &= all_of(
+            call("len", values[list(used).index(holder)].split("|")).eq(count)
+            for holder, count in self._counts.items()
+        )
         outputs = {"readable": readable, **dict(zip(used.values(), values, strict=True))}
         return f"({select(outputs | {name: column(name) for name in passed}, table)})"
+
+
+def capture_counts(definition: Definition, variables: Collection[str]) -> dict[str, int]:
+    """How many values the definition names in each of HAProxy's groups of captured headers."""
+    last = "second_captures" if "second_captures" in variables else "captures"
+    named = ((last, definition.response_captures), ("captures", definition.request_captures))
+    return {holder: len(names) for holder, names in named if names and holder in variables}
 
 
 def _captures(definition: Definition) -> dict[str, tuple[str, int]]:

@@ -97,7 +97,7 @@ def test_ids_collapse_and_words_do_not():
         ({"response_body": {"a": 1}, "response_bytes": 900}, "whole"),
         ({"response_body": "plain"}, "whole"),
         ({"response_body": "", "response_bytes": 0}, "whole"),
-        ({"response_body": '{"a": 1', "response_bytes": 7}, "whole"),
+        ({"response_body": '{"a": 1', "response_bytes": 7}, "text"),
         ({"response_body": '{"a": 1'}, "cut"),
         ({"response_body": "plain", "response_bytes": 900}, "cut"),
         ({"response_body": "\x1f\x08\x00"}, "binary"),

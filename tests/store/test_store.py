@@ -267,10 +267,10 @@ def test_the_store_is_private_versioned_and_takes_over_no_folder():
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
     assert "not empty" in cli("ingest", "log", "--store", ".").err
     manifest = Path("store/manifest.json")
-    manifest.write_text(json.dumps({"version": 2, "all": "new"}))
+    manifest.write_text(json.dumps({"version": 3, "all": "new"}))
     for command in (["audit"], ["ingest", "log"], ["prune", "--before", "1d"]):
         result = cli(*command, "--store", "store")
-        assert result.code == 2 and "version 2" in result.err
+        assert result.code == 2 and "version 3" in result.err
 
 
 def test_a_store_under_an_awkward_name():
