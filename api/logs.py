@@ -13,7 +13,8 @@ import pyarrow as pa
 from gateaudit.audit.baseline import read_baseline
 from gateaudit.audit.loading import load_policy
 from gateaudit.audit.opening import open_snapshot
-from gateaudit.audit.run import FailOn, audit
+from gateaudit.audit.run import audit
+from gateaudit.audit.verdicts import FailOn
 from gateaudit.core.errors import InputError
 from gateaudit.core.times import parse_range
 from gateaudit.core.units import share_option
@@ -126,7 +127,7 @@ class Logs:
             skip=_texts(skip),
             fail_on=fail_on,
             min_coverage=share_option(min_coverage, "min_coverage"),
-            baseline=read_baseline(Path(baseline)) if baseline else (),
+            baseline=read_baseline(Path(baseline)) if baseline else None,
         )
         return AuditResult.of(found, {form: RENDERERS[form](found) for form in forms})
 

@@ -1,30 +1,43 @@
-"""A baseline lists known findings, so that an audit fails only on new ones."""
+"""A baseline holds what is known, so that an audit fails only on what is new."""
 
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from gateaudit.audit.run import Audit
+from gateaudit.audit.promises import Promises
 from gateaudit.core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
-def baseline_text(audit: Audit) -> str:
-    """A finding a line, sorted, so that a change to it reads well in review."""
-    rows = audit.snapshot.database.rows(
-        f"SELECT DISTINCT fingerprint, rule, subject, what FROM {audit.groups} "
-        "WHERE state <> 'waived' ORDER BY rule, subject, what"
-    )
-    lines = ",\n".join(f"  {json.dumps(row)}" for row in rows)
-    return f'{{"version": {FORMAT_VERSION}, "findings": [\n{lines}\n]}}\n'
+@dataclass(frozen=True)
+class Baseline:
+    findings: frozenset[str] = frozenset()
+    """Fingerprints, like `gaps`."""
+    gaps: frozenset[str] = frozenset()
+    promises: Promises = field(default_factory=Promises)
+    version: int = FORMAT_VERSION
+    """Format 1 has fingerprints that leave out the host, the API's version and unnamed patterns."""
 
 
-def read_baseline(path: Path) -> set[str]:
-    """The fingerprints in a baseline, or in an audit's JSON report."""
+def read_baseline(path: Path) -> Baseline:
+    """A baseline, or an audit's JSON report, of which only the findings count."""
     try:
-        return {str(each["fingerprint"]) for each in json.loads(path.read_bytes())["findings"]}
+        return _baseline_of(json.loads(path.read_bytes()), path)
     except OSError as failure:
         problem = f"cannot read the baseline {path}: {failure.strerror}"
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         problem = f"{path} is not a baseline"
     raise InputError(f"{problem}; write one with --write-baseline")
+
+
+def _baseline_of(content: dict[str, Any], path: Path) -> Baseline:
+    version = content.get("version", FORMAT_VERSION if "format_version" in content else 1)
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} is a baseline of version {version}: upgrade gateaudit")
+    findings, gaps = (
+        frozenset(str(each["fingerprint"]) for each in entries)
+        for entries in (content["findings"], content.get("gaps", ()))
+    )
+    return Baseline(findings, gaps, Promises.model_validate(content), version)

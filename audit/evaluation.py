@@ -2,23 +2,28 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 import pyarrow as pa
 
+from gateaudit.audit.coverage import SERVED, TALLY_COLUMNS, Outcome
+from gateaudit.audit.promises import Promises
 from gateaudit.audit.rules.base import Check, Rule, rules_of
+from gateaudit.audit.rules.conditions import succeeded
 from gateaudit.audit.rules.custom import SqlRule
 from gateaudit.core.errors import PolicyError, StoreError
 from gateaudit.core.sql import (
+    FALSE,
+    NULL,
     TRUE,
     Sql,
     Table,
     any_of,
-    call,
     case,
     column,
     joined,
+    list_of,
     literal,
     select,
     sql,
@@ -39,22 +44,14 @@ _HIT_COLUMNS = {
     "request_id": "VARCHAR",
     "what": "VARCHAR",
     "subject": "VARCHAR",
+    "host": "VARCHAR",
+    "api_version": "VARCHAR",
     "evidence": "VARCHAR",
     "amount": "DOUBLE",
     "waiver": "INTEGER",
 }
-
-
-@dataclass(frozen=True)
-class Counts:
-    applicable: int = 0
-    checked: int = 0
-    cut: int = 0
-
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(
-            self.applicable + other.applicable, self.checked + other.checked, self.cut + other.cut
-        )
+_HIT = 8
+"""Added to the outcome of a request that breaks the rule."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +60,7 @@ class _Task:
     policy: Policy
     rule_ids: Sequence[str]
     waivers: Sequence[int]
+    earlier: Promises
     share: Sql = TRUE
 
 
@@ -71,54 +69,55 @@ def evaluate(
     policy: Policy,
     rule_ids: Sequence[str],
     waivers: Sequence[int],
+    earlier: Promises,
     workers: Workers | None,
-) -> tuple[dict[str, Counts], Table]:
-    """Each rule's coverage, and a table of hits. `waivers` are the positions of those in force."""
+) -> tuple[Table, Table]:
+    """A table of tallies and one of hits. `waivers` are the positions of those in force."""
+    whole = _Task(snapshot, policy, rule_ids, waivers, earlier)
     if workers is None:
-        return _evaluate(_Task(snapshot, policy, rule_ids, waivers))
+        return _evaluate(whole)
     divisible = [each for each in rule_ids if rules_of(policy)[each].splits_by_caller]
     count = len(workers.shares(range(64)))
+    share = sql("hash({})", column("client")) % count
     tasks = [
-        _Task(snapshot, policy, [each for each in rule_ids if each not in divisible], waivers),
-        *(
-            _Task(
-                snapshot,
-                policy,
-                divisible,
-                waivers,
-                (sql("hash({})", column("client")) % count).eq(n),
-            )
-            for n in range(count)
-        ),
+        replace(whole, rule_ids=[each for each in rule_ids if each not in divisible]),
+        *(replace(whole, rule_ids=divisible, share=share.eq(n)) for n in range(count)),
     ]
-    totals, hits = (
-        dict.fromkeys(rule_ids, Counts()),
-        snapshot.database.empty_table("hits", _HIT_COLUMNS),
-    )
-    for counts, found in workers.map(_evaluate_remotely, tasks):
-        totals |= {rule_id: totals[rule_id] + each for rule_id, each in counts.items()}
-        hits.append(found)
-    return totals, hits
+    tables = _empty_tables(snapshot)
+    for results in workers.map(_evaluate_remotely, tasks):
+        for table, found in zip(tables, results, strict=True):
+            table.append(found)
+    return tables
 
 
-def _evaluate_remotely(task: _Task) -> tuple[dict[str, Counts], pa.Table]:
-    counts, hits = _evaluate(task)
-    return counts, task.snapshot.database.arrow(f"FROM {hits}")
+def _empty_tables(snapshot: Snapshot) -> tuple[Table, Table]:
+    create = snapshot.database.empty_table
+    return create("tallies", TALLY_COLUMNS), create("hits", _HIT_COLUMNS)
 
 
-def _evaluate(task: _Task) -> tuple[dict[str, Counts], Table]:
+def _evaluate_remotely(task: _Task) -> list[pa.Table]:
+    return [task.snapshot.database.arrow(f"FROM {each}") for each in _evaluate(task)]
+
+
+def _evaluate(task: _Task) -> tuple[Table, Table]:
     snapshot, policy = task.snapshot, task.policy
-    hits = snapshot.database.empty_table("hits", _HIT_COLUMNS)
+    tallies, hits = _empty_tables(snapshot)
     replayed = [each for each in task.rule_ids if rules_of(policy)[each].judges_limits]
     groups = [replayed, [each for each in task.rule_ids if each not in replayed]]
 
-    def run(rule_ids: Sequence[str]) -> dict[str, Counts]:
-        return _run(View(snapshot, policy, task.share), rule_ids, hits, task.waivers)
+    def run(rule_ids: Sequence[str]) -> None:
+        view, rules = View(snapshot, policy, task.share), rules_of(policy)
+        checks = {name: rules[name].check_since(view, task.earlier) for name in rule_ids}
+        broken = _scan(view, checks, tallies) if checks else set()
+        for name, check in checks.items():
+            if name in broken or (check.joined and not check.joined.is_empty):
+                hits.append(_hits_sql(view, name, rules[name], check, task.waivers))
 
     try:
         # The replay is mostly Python, and the rest mostly DuckDB, so they overlap well.
         with ThreadPoolExecutor(len(groups)) as pool:
-            return {k: v for counts in pool.map(run, groups) for k, v in counts.items()}, hits
+            list(pool.map(run, groups))
+        return tallies, hits
     except duckdb.OutOfMemoryException:
         raise StoreError("out of memory or temporary space: raise GATEAUDIT_MEMORY") from None
     except duckdb.Error:
@@ -133,35 +132,49 @@ def _evaluate(task: _Task) -> tuple[dict[str, Counts], Table]:
         raise
 
 
-def _run(
-    view: View, rule_ids: Sequence[str], hits: Table, waivers: Sequence[int]
-) -> dict[str, Counts]:
-    rules = rules_of(view.policy)
-    checks = {rule_id: rules[rule_id].check(view) for rule_id in rule_ids}
-    found = _scan(view, {name: check for name, check in checks.items() if check.coverage is None})
-    counts = {}
-    for rule_id, check in checks.items():
-        own = [found.get(f"{rule_id} {each}", 0) for each in ("applicable", "checked", "cut")]
-        counts[rule_id] = Counts(*(check.coverage or own))
-        if found.get(f"{rule_id} hits") or (check.joined and not check.joined.is_empty):
-            hits.append(_hits_sql(view, rule_id, rules[rule_id], check, waivers))
-    return counts
+def _scan(view: View, checks: dict[str, Check], tallies: Table) -> set[str]:
+    """Adds to the tallies, and returns the rules that some request breaks."""
+    outcomes = {
+        SERVED: when(succeeded(view).is_not_false(), Outcome.CHECKED.value, 0),
+        **{
+            name: _outcome(view, rules_of(view.policy)[name], each) for name, each in checks.items()
+        },
+    }
+    named = {
+        f"o{n}": e.cast("TINYINT") for n, e in enumerate(outcomes.values()) if not e.is_constant
+    }
+    each_outcome = list_of(
+        e if e.is_constant else column(f"o{n}") for n, e in enumerate(outcomes.values())
+    )
+    places = {name: column(name) for name in ("source", "host", "method", "route")}
+    counted = view.database.table_of(
+        "outcomes",
+        f"""
+        SELECT rule, source, host, concat_ws(' ', method, route) AS route, outcome, requests
+        FROM (
+            SELECT *, unnest({list_of(outcomes)}) AS rule, unnest({each_outcome}) AS outcome
+            FROM (SELECT *, count(*) AS requests FROM ({select(places | named, view)}) GROUP BY ALL)
+        )
+        WHERE outcome > 0
+        """,
+    )
+    tallies.append(f"SELECT * REPLACE (outcome % {_HIT} AS outcome) FROM {counted}")
+    broken = view.database.rows(f"SELECT DISTINCT rule FROM {counted} WHERE outcome > {_HIT}")
+    return {each["rule"] for each in broken}
 
 
-def _scan(view: View, checks: dict[str, Check]) -> dict[str, int]:
-    counted = {}
-    for rule_id, check in checks.items():
-        rule = rules_of(view.policy)[rule_id]
-        applies = (rule.scope(view) & check.applies).shared()
-        counted[f"{rule_id} applicable"] = applies.is_not_false()
-        counted[f"{rule_id} checked"] = applies & check.checked
-        if rule.reads_bodies:
-            counted[f"{rule_id} cut"] = applies & view["response_body_state"].eq("cut")
-        if check.joined is None:
-            counted[f"{rule_id} hits"] = when(applies, _any_fault(check))
-    sums = {name: call("count_if", each) for name, each in counted.items()}
-    found = view.database.row(select(sums | {"requests": sql("count(*)")}, view)) if sums else {}
-    return {name: int(value or 0) for name, value in found.items()}
+def _outcome(view: View, rule: Rule, check: Check) -> Sql:
+    applies = (rule.scope(view) & check.applies).shared()
+    is_cut = view["response_body_state"].eq("cut") if rule.reads_bodies else FALSE
+    branches = [
+        (~applies, Outcome.DOES_NOT_APPLY),
+        (check.hidden, Outcome.HIDDEN),
+        (applies & check.checked, Outcome.CHECKED),
+        (applies & is_cut, Outcome.CUT),
+    ]
+    outcome = case(((test, each.value) for test, each in branches), Outcome.UNCHECKED.value)
+    is_hit = FALSE if check.joined else when(applies, _any_fault(check))
+    return outcome if is_hit.is_constant and not is_hit.value else outcome + when(is_hit, _HIT, 0)
 
 
 def _any_fault(check: Check) -> Sql:
@@ -171,15 +184,19 @@ def _any_fault(check: Check) -> Sql:
 def _hits_sql(view: View, rule_id: str, rule: Rule, check: Check, waivers: Sequence[int]) -> str:
     route = joined(" ", [view["method"], view["route"]])
     waived = [
-        (matching(view, waiver.match), position)
+        (matching(view, waiver.match, strict=True), position)
         for position in waivers
         if (waiver := view.policy.waivers[position]).rule == rule_id and not waiver.fingerprint
     ]
+    # A limit spans every host and version.
+    host, version = (NULL if rule.judges_limits else view[e] for e in ("host", "api_version"))
     is_hit = (TRUE if check.joined else check.applies) & rule.scope(view) & _any_fault(check)
     return f"""
         SELECT {literal(rule_id)} AS rule, id, time_us, file, line, request_id,
             {joined(", ", (when(*fault) for fault in check.faults))} AS what,
             {view["name"] if rule.grouped_by == "caller" else route} AS subject,
+            {host.or_else("")} AS host,
+            {version.or_else("")} AS api_version,
             {check.evidence} AS evidence,
             {check.amount} AS amount,
             {case(waived)} AS waiver

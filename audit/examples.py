@@ -29,6 +29,8 @@ class Examples(Section):
     policy: dict[str, Any]
     fires: dict[str, list[Request]]
     passes: dict[str, list[Request]]
+    unchecked: dict[str, list[Request]] = {}
+    """Near misses that neither fire the rule nor pass it."""
 
 
 _USUAL: Request = {

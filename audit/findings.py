@@ -1,22 +1,26 @@
 """Grouping hits into findings, and telling the new ones from the known."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 import pyarrow as pa
 
+from gateaudit.audit.baseline import Baseline
 from gateaudit.audit.rules.base import Party, rules_of
-from gateaudit.core.sql import Database, Row, Table, case, column
+from gateaudit.audit.rules.leaks import LeakUrl
+from gateaudit.core.sql import Database, Row, Sql, Table, call, case, column, joined, when
 from gateaudit.core.times import from_us
+from gateaudit.ingest.capture.routes import route_in_format_1
 from gateaudit.policies.model import Policy
 from gateaudit.policies.rule_settings import SEVERITIES, Severity
 
 MOST_FINDINGS = 50
 """For each rule and state. The rest are counted, and are all in the violations and the baseline."""
 MOST_EXAMPLES = 3
-_FINGERPRINT = "left(sha256(concat_ws('|', rule, what, subject)), 16)"
+IDENTITY = ("rule", "what", "subject", "host", "api_version")
+"""What tells findings apart. In the tables, none of these is NULL."""
+_IDENTITY = ", ".join(IDENTITY)
 
 FindingState = Literal["new", "baseline", "waived"]
 
@@ -38,6 +42,8 @@ class Finding:
     what: str
     route: str | None
     caller: str | None
+    host: str | None
+    api_version: str | None
     count: int
     first_seen: datetime
     last_seen: datetime
@@ -54,32 +60,54 @@ class Finding:
 
 
 def group_hits(
-    database: Database, policy: Policy, hits: Table, waivers: list[int], baseline: Collection[str]
+    database: Database, policy: Policy, hits: Table, waivers: list[int], baseline: Baseline
 ) -> Table:
     """A row for each finding. `waivers` are the positions of those in force."""
+    rule, what, subject, host, version = map(column, IDENTITY)
+    own, former = column("fingerprint"), _format_1_fingerprint(policy)
     by_fingerprint = [
-        (column("rule").eq(waiver.rule) & column("fingerprint").eq(waiver.fingerprint), position)
+        (rule.eq(each.rule) & (own.eq(each.fingerprint) | former.eq(each.fingerprint)), position)
         for position in waivers
-        if (waiver := policy.waivers[position]).fingerprint
+        if (each := policy.waivers[position]).fingerprint
     ]
     return database.table_of(
         "findings",
         f"""
         WITH grouped AS (
-            SELECT rule, what, subject, waiver, {_FINGERPRINT} AS fingerprint, count(*) AS count,
+            SELECT {_IDENTITY}, waiver, count(*) AS count,
+                {_fingerprint(rule, what, subject, host.unless(""), version.unless(""))}
+                    AS fingerprint,
                 min(time_us) AS first_us, max(time_us) AS last_us, sum(amount) AS amount
             FROM {hits}
-            GROUP BY rule, what, subject, waiver
+            GROUP BY {_IDENTITY}, waiver
         )
         SELECT *, coalesce(waiver, {case(by_fingerprint)}) AS waived_by,
             CASE
                 WHEN waived_by IS NOT NULL THEN 'waived'
-                WHEN fingerprint IN (FROM baseline) THEN 'baseline'
+                WHEN {former if baseline.version == 1 else own} IN (FROM baseline) THEN 'baseline'
                 ELSE 'new'
             END AS state
         FROM grouped
         """,
-        baseline=pa.table({"fingerprint": pa.array(list(baseline), pa.string())}),
+        baseline=pa.table({"fingerprint": pa.array(baseline.findings, pa.string())}),
+    )
+
+
+def _fingerprint(*parts: Sql) -> Sql:
+    return call("left", call("sha256", joined("|", parts)), 16)
+
+
+def _format_1_fingerprint(policy: Policy) -> Sql:
+    """As baselines of that format have it, and the waivers that were written with them."""
+    rule, subject, rules = column("rule"), column("subject"), rules_of(policy)
+    by_route = rule.is_in(name for name, each in rules.items() if each.grouped_by == "route")
+    # Patterns had no number, and a URL was known by the first secret in it.
+    what = column("what").substitute(r" #[0-9a-f]{6}(, |$)", r"\1")
+    is_url = rule.is_in(name for name, each in rules.items() if isinstance(each, LeakUrl))
+    return _fingerprint(
+        rule,
+        when(is_url, what.part(", ", 1), what),
+        when(by_route, route_in_format_1(subject), subject),
     )
 
 
@@ -91,8 +119,8 @@ def worst_findings(database: Database, policy: Policy, groups: Table, hits: Tabl
                 PARTITION BY rule, state ORDER BY count DESC, fingerprint) <= {MOST_FINDINGS}
         ), earliest AS (
             SELECT s.rule, s.fingerprint, s.waiver, unnest(min(h.id, {MOST_EXAMPLES})) AS id
-            FROM shown s JOIN {hits} h ON h.rule = s.rule AND h.what = s.what
-                AND h.subject = s.subject AND h.waiver IS NOT DISTINCT FROM s.waiver
+            FROM shown s JOIN {hits} h USING ({_IDENTITY})
+            WHERE h.waiver IS NOT DISTINCT FROM s.waiver
             GROUP BY s.rule, s.fingerprint, s.waiver
         )
         SELECT s.*, examples FROM shown s JOIN (
@@ -129,6 +157,8 @@ def _finding(policy: Policy, row: Row) -> Finding:
         what=row["what"],
         route=row["subject"] if rule.grouped_by == "route" else None,
         caller=row["subject"] if rule.grouped_by == "caller" else None,
+        host=row["host"] or None,
+        api_version=row["api_version"] or None,
         count=row["count"],
         first_seen=from_us(row["first_us"]),
         last_seen=from_us(row["last_us"]),

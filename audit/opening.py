@@ -38,6 +38,9 @@ def capture_for(policy: Policy, *, rules: bool = True) -> Capture:
 def capture_for_store(policies: Iterable[Policy]) -> Capture:
     """What these policies need, and what the presets do, so that any of them works later."""
     own = reduce(Capture.__or__, map(capture_for, presets()))
+    # A preset may leave a rule off for its user to fill in.
+    waiting = (rule.probes(each) for each in presets() for rule in rules_of(each).values())
+    own |= Capture(frozenset().union(*waiting))
     # Until a preset is chosen, a request id that looks like its account numbers is just an id.
     own = replace(own, secrets=frozenset(replace(e, spares_ids=e.standalone) for e in own.secrets))
     return reduce(Capture.__or__, map(capture_for, policies), own)

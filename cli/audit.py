@@ -1,13 +1,16 @@
 """`gateaudit audit`"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from gateaudit.cli.options import LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import emit, note, show, write
 from gateaudit.core.errors import FINDINGS, InputError
+
+if TYPE_CHECKING:
+    from gateaudit.audit.run import Audit
 
 AuditFormat = Literal["text", "json", "sarif", "junit", "markdown", "html"]
 
@@ -46,14 +49,17 @@ def audit(
         Path | None, typer.Option(metavar="FILE", help="Fail only on findings not in it.")
     ] = None,
     write_baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save today's findings.")
+        Path | None, typer.Option(metavar="FILE", help="Save today's findings and gaps.")
     ] = None,
+    accept_gaps: Annotated[
+        bool, typer.Option("--accept-gaps", help="Replace a baseline although there are new gaps.")
+    ] = False,
 ) -> None:
     """Check logs against a policy's rules.
 
     Example: gateaudit audit access.log --policy bcs --output report.sarif --output report.html
     """
-    from gateaudit.audit.baseline import baseline_text, read_baseline
+    from gateaudit.audit.baseline import read_baseline
     from gateaudit.audit.loading import load_policy
     from gateaudit.audit.run import audit as run_audit
     from gateaudit.cli.destinations import check_writable, inputs_of
@@ -64,9 +70,11 @@ def audit(
     from gateaudit.reports.data import csv_text
     from gateaudit.reports.results.audit import AuditResult
 
+    if accept_gaps and not write_baseline:
+        raise InputError("--accept-gaps goes with --write-baseline")
     files, on_stdout = _destinations(output or [], form)
     loaded, coverage = load_policy(policy), share_option(min_coverage, "--min-coverage")
-    known = read_baseline(baseline) if baseline else set()
+    known = read_baseline(baseline) if baseline else None
     inputs = list(inputs_of(source, loaded))
     check_writable([*files, violations, write_baseline], inputs, source.store)
     # Only a new baseline may take the place of the old one.
@@ -87,14 +95,27 @@ def audit(
             write(path, RENDERERS[own_form](result))
         if violations:
             write(violations, csv_text(result.violations()))
-        if write_baseline:
-            write(write_baseline, baseline_text(result))
-            note(f"wrote {write_baseline}; pass it as --baseline to fail only on new findings")
+        refusals = _save_baseline(result, write_baseline, accept_gaps) if write_baseline else []
         if on_stdout in ("text", "json"):
             show(on_stdout, lambda: audit_document(result), lambda: AuditResult.of(result))
         else:
             emit(RENDERERS[on_stdout](result))
-        finish(result.problems, failed=result.exit_code == FINDINGS)
+        finish(result.problems or refusals, failed=result.exit_code == FINDINGS)
+
+
+def _save_baseline(result: "Audit", path: Path, accept_gaps: bool) -> list[str]:
+    """Returns what kept it from being written."""
+    from gateaudit.audit.new_baseline import baseline_text, gaps_to_accept, reason_not_to_write
+    from gateaudit.reports.document import counted
+
+    if reason := reason_not_to_write(result, path, accept_gaps=accept_gaps):
+        note(f"{path} was not written, since this run proves too little: {reason}")
+        return [reason]
+    write(path, baseline_text(result))
+    gaps = len(gaps_to_accept(result))
+    accepted = f", which accepts {counted(gaps, 'gap')} in what was checked" if gaps else ""
+    note(f"wrote {path}{accepted}; pass it as --baseline to fail only on what is new")
+    return []
 
 
 def _destinations(outputs: list[str], form: str | None) -> tuple[dict[Path, str], str]:

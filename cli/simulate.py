@@ -80,6 +80,8 @@ def simulate(
         if decisions:
             write(decisions, csv_text(result.simulation.decisions()))
         show(form, lambda: simulation_document(result), lambda: SimulationResult.of(result))
+        for each in result.notes:
+            note(each)
         for each in result.breaches:
             note(f"over budget: {each}")
         finish(result.simulation.problems, failed=bool(result.breaches))

@@ -85,7 +85,9 @@ class Detector:
             if mostly(prefix):
                 yield name, partial(wrappers.without_prefix, prefix=prefix)
         whole = [each for each in first if each[0] in "[{" and parse_json(each) is not None]
-        by_line = 2 * len(whole) >= len(first)
+        # Read as one document, a run of broken lines would count as a single rejected one.
+        starts_by_line = whole[1:] and whole[:2] == first[:2] and first[0][0] == "{"
+        by_line = 2 * len(whole) >= len(first) or bool(starts_by_line)
         if not first or not re.match(r"\s*(\[\s*)?(\{|\]|$)", first[0]):
             yield "", read_lines
             return

@@ -1,7 +1,6 @@
 """Watching logs for growth and rotation."""
 
 import os
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from gateaudit.core.errors import InputError
-from gateaudit.ingest.inputs import LogFile, find_logs
+from gateaudit.ingest.inputs import LogFile, find_logs, names_before_rotation
 
 INTERVAL_S = 1.0
 _MOST_HELD_OPEN = 200
@@ -115,8 +114,8 @@ class Follower:
             if stamp and stamp[1] < self._sizes.get(stamp[0], 0) and not _rotated([log]):
                 self._notify(
                     f"{log.label} was truncated, and no copy is beside it: "
-                    "unless the copy's folder "
-                    "is followed too, the lines of its last second are missing"
+                    "unless the copy's folder is followed too, "
+                    "the lines of its last second are missing"
                 )
         self._sizes = sizes
 
@@ -131,14 +130,7 @@ def _rotated(logs: Iterable[LogFile]) -> list[LogFile]:
         with suppress(OSError):
             for each in folder.iterdir():
                 if each.name not in names and not names.isdisjoint(
-                    _names_before_rotation(each.name)
+                    names_before_rotation(each.name)
                 ):
                     found.append(LogFile(str(each), named=False))
     return found
-
-
-def _names_before_rotation(name: str) -> Iterator[str]:
-    name = re.sub(r"\.(gz|zst)$", "", name)
-    yield name
-    for suffix in re.finditer(r"(?=([._-]\d[\d._T-]*?)(\.[A-Za-z]+)?$)", name):
-        yield name[: suffix.start()] + (suffix[2] or "")

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import stat
 import sys
 from collections.abc import Generator, Iterable, Iterator
@@ -172,3 +173,11 @@ class ByteStream:
 def as_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Honours a byte-order mark and replaces bad bytes."""
     return (text.encode() for text in webencodings.iter_decode(chunks, "utf-8")[0])
+
+
+def names_before_rotation(name: str) -> Iterator[str]:
+    """What a file or a path may have been called before it was rotated."""
+    name = re.sub(r"\.(gz|zst)$", "", name)
+    yield name
+    for suffix in re.finditer(r"(?=([._-]\d[\d._T-]*?)(\.[A-Za-z]+)?$)", name):
+        yield name[: suffix.start()] + (suffix[2] or "")

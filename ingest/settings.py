@@ -5,6 +5,7 @@ from dataclasses import replace
 from gateaudit.core.times import zone_named
 from gateaudit.ingest.formats.custom import candidate_formats, is_built_in
 from gateaudit.ingest.formats.definition import Definition, built_in, named
+from gateaudit.ingest.inputs import names_before_rotation
 from gateaudit.store.hashing import hash_of
 from gateaudit.store.manifest import Manifest, Source
 from gateaudit.store.plan import DETECT, Reading, ReadOptions
@@ -29,9 +30,10 @@ class ReadSettings:
         self._by_path = {each.path: each.reading for each in sources if each.stamp}
 
     def reading_of(self, path: str, opening: str) -> Reading:
-        """A renamed log is known by its first line, and a rotated one's successor by its path."""
-        remembered = self._by_opening.get(opening) or self._by_path.get(path)
-        return self._given.over(remembered or Reading())
+        """A log is known by its first line, or else by its path before or after rotation."""
+        paths = (path, *names_before_rotation(path))
+        remembered = self._by_opening.get(opening), *map(self._by_path.get, paths)
+        return self._given.over(next(filter(None, remembered), Reading()))
 
     def formats(self, reading: Reading) -> list[Definition]:
         if own := self._own_formats.get(reading.log_format or ""):

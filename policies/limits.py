@@ -84,6 +84,12 @@ class Penalty(Section):
     def _bare_duration(cls, value: Any) -> Any:
         return value if isinstance(value, dict) else {"duration": value}
 
+    @model_validator(mode="after")
+    def _max_is_read(self) -> Self:
+        if self.factor == 1 and "max" in self.model_fields_set:
+            raise ValueError("max caps a lock that grows, so it needs a factor above 1")
+        return self
+
     @property
     def longest_us(self) -> int:
         return max(self.duration, self.max) if self.factor > 1 else self.duration
@@ -98,6 +104,12 @@ class Override(Section):
     @classmethod
     def _bare_rate(cls, value: Any) -> Any:
         return value if isinstance(value, dict) else {"rate": value}
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if all(value is None for _, value in self):
+            raise ValueError("an override needs a rate, a burst or a max")
+        return self
 
 
 class Limit(Section):

@@ -20,6 +20,7 @@ from gateaudit.core.yaml_document import (
     to_yaml,
 )
 from gateaudit.policies.limits import Algorithms, Limit, merge_limit
+from gateaudit.policies.match import Match, matches_in
 from gateaudit.policies.model import FORMAT_VERSION, Policy
 from gateaudit.policies.rule_settings import SEVERITIES, RuleSettings
 
@@ -27,7 +28,7 @@ DEFAULT = "default"
 MAX_EXTENDS = 16
 _PRESETS = Path(__file__).parent / "presets"
 _SWITCHES = {"off": False, "false": False, "no": False, "on": True, "true": True, "yes": True}
-_INTERNAL = ("name", "rule_lines", "files")
+INTERNAL = ("name", "rule_lines", "files", "preset_matches")
 
 Raw = dict[str, Any]
 
@@ -103,6 +104,8 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
     rules: dict[str, RuleSettings] = {}
     lines: dict[str, int] = {}
     files = [each.name for each in layers if not _is_preset(each)]
+    named_in: dict[str, Document] = {}
+    preset_matches: tuple[Match, ...] = ()
     for document in layers:
         own = _normalised(document)
         merged = _merge(merged, own, vocabulary.algorithms)
@@ -122,7 +125,26 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
             path, message = describe(failure, Policy)
             raise document.problem(_as_written(path, merged, own), message) from None
         _check_references(policy, document)
-    return policy
+        if _is_preset(document):
+            found = matches_in((policy.limits, policy.audit, *policy.rules.values()))
+            preset_matches = tuple(match for _, match in found)
+        else:
+            named_in |= dict.fromkeys(own["rules"], document)
+    _refuse_idle_settings(policy, named_in, layers[-1])
+    return policy.model_copy(update={"preset_matches": preset_matches})
+
+
+def _refuse_idle_settings(policy: Policy, named_in: dict[str, Document], last: Document) -> None:
+    """Only the whole policy is judged: one file may name a rule, and another fill it in."""
+    for name, document in named_in.items():
+        rule = policy.rules[name]
+        if rule.enabled and (lacking := rule.lacks(policy.has_quotas)):
+            message = f"this rule checks nothing without {lacking}; add that, or turn it `off`"
+            raise document.problem(("rules", name), message)
+    if not any("caller" in each.key and each.rate for each in policy.limits):
+        for key in (key for key, caller in policy.callers.items() if caller.rate):
+            message = "no limit with a rate is keyed by caller, so this would override nothing"
+            raise last.problem(("callers", key, "rate"), message)
 
 
 def _is_preset(document: Document) -> bool:
@@ -136,7 +158,7 @@ def _normalised(document: Document) -> Raw:
     if version.isdecimal() and len(version) < 9 and int(version) > FORMAT_VERSION:
         message = f"this gateaudit reads version {FORMAT_VERSION}; upgrade it, or correct this"
         raise document.problem(("version",), message)
-    for key in set(own) & set(_INTERNAL):
+    for key in set(own) & set(INTERNAL):
         raise document.problem((key,), "unknown key; did you mean 'description'?")
     limits, rules = own.setdefault("limits", []), own.setdefault("rules", {})
     if not isinstance(limits, list):
@@ -250,7 +272,8 @@ def policy_yaml(policy: Policy, *, all_rules: bool = False) -> str:
         | {"severity": rule.severity}
         | ({} if all_rules else {"inherit": False})
         for name, rule in policy.rules.items()
-        if all_rules or name in policy.rule_lines
+        if (all_rules or name in policy.rule_lines)
+        and not (rule.enabled and rule.lacks(policy.has_quotas))
     }
     content = {"version": FORMAT_VERSION, **content, **({"rules": rules} if rules else {})}
     return to_yaml(content)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from gateaudit.core.units import Status
 from gateaudit.core.yaml_document import AnyCase, Many, Section
@@ -37,6 +37,22 @@ def caller_key(text: str) -> str:
     return digest[1].lower() if digest else text
 
 
+def is_blank(value: Any) -> bool:
+    """Whether a setting was left empty, or has an item that was."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value in (None, "", [], {}) or any(each in (None, [], {}) for each in items)
+
+
+def _body_field(name: str) -> str:
+    if not re.fullmatch(r"[^\s.*,\[\]$][^.*,\[\]]*(?:\.[^.*,\[\]]+)*", name):
+        raise ValueError(
+            f"'{name}' is not one field: write its place as in error.code or items.0.id"
+        )
+    return name
+
+
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
+BodyField = Annotated[str, AfterValidator(_body_field)]
 PathPattern = Annotated[str, AfterValidator(_path)]
 CallerKey = Annotated[str, AfterValidator(caller_key)]
 
@@ -59,14 +75,20 @@ class Match(Section):
     request_type: Many[str] = ()
     response_type: Many[str] = ()
     has_body: bool | None = None
-    body: dict[str, str] = {}
+    body: dict[BodyField, str] = {}
     any: tuple["Match", ...] = ()
     exclude: "Match | None" = None
 
     @model_validator(mode="before")
     @classmethod
     def _list_is_any(cls, value: Any) -> Any:
-        return {"any": value} if isinstance(value, list) else value or {}
+        stated = {"any": value} if isinstance(value, list) else value or {}
+        if isinstance(stated, dict):
+            for key in (key for key, each in stated.items() if is_blank(each)):
+                raise ValueError(
+                    f"`{key}` is empty, and so would select nothing: fill or remove it"
+                )
+        return stated
 
     def walk(self) -> Iterator["Match"]:
         yield self
@@ -80,6 +102,18 @@ class Match(Section):
 
 # Built once here, its schema is shared. Otherwise each model that uses it builds its own.
 Match.model_rebuild()
+
+
+def matches_in(value: object, place: str = "") -> Iterator[tuple[str, Match]]:
+    """The outermost matches in any settings, each with its place among them."""
+    if isinstance(value, Match):
+        yield place, value
+    elif isinstance(value, BaseModel):
+        for name, child in value:
+            yield from matches_in(child, f"{place}.{name}")
+    elif isinstance(value, tuple):
+        for position, child in enumerate(value):
+            yield from matches_in(child, f"{place}[{position}]")
 
 
 def body_probe(field: str, value: str) -> Probe:

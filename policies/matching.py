@@ -1,20 +1,31 @@
 """A policy's `match` as a condition on requests. It is NULL where the log cannot tell."""
 
 import ipaddress
-import re
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from gateaudit.core.sql import TRUE, Sql, Table, all_of, any_of, when
+from gateaudit.core.sql import FALSE, TRUE, Sql, Table, all_of, any_of, case, private, when
 from gateaudit.policies.match import Match, body_probe
-from gateaudit.policies.paths import path_matches
+from gateaudit.policies.paths import (
+    has_hidden_path,
+    hidden_path_matches,
+    path_matches,
+    query_matches,
+    wildcards,
+)
 from gateaudit.policies.view import View
+from gateaudit.store.hashing import with_fingerprints
+from gateaudit.store.schema import MASK
 
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
-def matching(view: View, match: Match | None) -> Sql:
+def matching(view: View, match: Match | None, *, strict: bool = False) -> Sql:
+    """An `exclude` of which the log cannot tell excludes nothing.
+
+    With `strict` it leaves the answer open, for a match that would spare a request from a rule.
+    """
     if match is None:
         return TRUE
     conditions = [
@@ -23,37 +34,49 @@ def matching(view: View, match: Match | None) -> Sql:
         *_content_conditions(view, match),
     ]
     if match.any:
-        conditions.append(matching_any(view, match.any))
-    if match.exclude is not None and match.exclude != Match():
-        conditions.append(matching(view, match.exclude).is_not_true())
+        conditions.append(matching_any(view, match.any, strict=strict))
+    if match.exclude is not None:
+        excluded = matching(view, match.exclude, strict=strict)
+        conditions.append(~excluded if strict else excluded.is_not_true())
     return all_of(conditions).shared()
 
 
-def matching_any(view: View, matches: Iterable[Match | None]) -> Sql:
-    return any_of(matching(view, each) for each in matches)
+def matching_any(view: View, matches: Iterable[Match | None], *, strict: bool = False) -> Sql:
+    return any_of(matching(view, each, strict=strict) for each in matches)
+
+
+def named_status(view: View, match: Match | None) -> Sql:
+    """Whether the match asks for this request's status in so many words."""
+    if match is None:
+        return FALSE
+    return view.has_status(match.status) | any_of(named_status(view, e) for e in match.any)
+
+
+def unless_masked(text: Sql, condition: Sql) -> Sql:
+    """A text that fails a test may only do so because a part of it is hidden."""
+    return case([(condition, True), (text.contains(MASK).is_not_true(), False)])
 
 
 def _target_conditions(view: View, match: Match) -> Iterator[Sql]:
+    snapshot = view.snapshot
     if match.method:
-        yield view.where_logged("method", view["method"].is_in(match.method).shared())
+        yield view.where_logged("method", view["method"].is_in(match.method))
     if match.status:
         yield view.where_logged("status", view.has_status(match.status))
     if match.path:
-        found = any_of(path_matches(view["path"], each).shared() for each in match.path)
+        found = any_of(path_matches(snapshot, each).shared() for each in match.path)
         yield view.where_logged("path", found)
     if match.route:
-        yield view.where_logged("path", view["route"].is_in(match.route))
+        # A hidden segment is `{id}` in a route, whatever it was.
+        hidden = any_of(hidden_path_matches(snapshot, e) for e in match.route if e.startswith("/"))
+        found = view["route"].is_in(match.route) | when(has_hidden_path(snapshot), hidden, False)
+        yield view.where_logged("path", found)
     if match.host:
-        yield view["host"].matches(f"^(?:{wildcards(map(str.lower, match.host), '.*')})$")
+        host = view["host"]
+        listed = host.matches(f"^(?:{wildcards(map(str.lower, match.host), '.*')})$")
+        yield when(host.is_not_null(), unless_masked(host, listed))
     for name, values in match.query.items():
-        pattern = f"(?:^|&){re.escape(name)}=(?i:{wildcards(values, '[^&]*')})(?:&|$)"
-        query = view["query"]
-        yield when(query.contains(f"{name}="), query.matches(pattern), False).shared()
-
-
-def wildcards(texts: Iterable[str], star: str) -> str:
-    """A regular expression for any of the texts, in which `*` stands for `star`."""
-    return "|".join(re.escape(each).replace(r"\*", star) for each in texts)
+        yield query_matches(snapshot, name, values)
 
 
 def _caller_conditions(view: View, match: Match) -> Iterator[Sql]:
@@ -65,10 +88,11 @@ def _caller_conditions(view: View, match: Match) -> Iterator[Sql]:
     if match.key_refused is not None:
         yield _key_refused(view).eq(match.key_refused)
     if match.caller:
-        named = any_of(view[each].is_in(match.caller) for each in ("caller", "caller_id", "token"))
+        keys = list(map(private, with_fingerprints(dict.fromkeys(match.caller))))
+        named = any_of(view[each].is_in(keys) for each in ("caller", "caller_id", "token"))
         yield when(kind.is_not_null(), named.is_true())
     if match.tier:
-        yield view["tier"].lower().is_in(map(str.lower, match.tier)).is_true()
+        yield unless_masked(view["tier"], view["tier"].lower().is_in(map(str.lower, match.tier)))
     if match.ip:
         yield _address_in(view, match.ip)
 
@@ -77,8 +101,8 @@ def _content_conditions(view: View, match: Match) -> Iterator[Sql]:
     for side, types in (("request", match.request_type), ("response", match.response_type)):
         if types:
             stated = view[f"{side}_content_type"].lower()
-            found = any_of(stated.contains(each.lower()) for each in types)
-            yield found.or_else(when(view.logged(side, "content-type"), False))
+            found = unless_masked(stated, any_of(stated.contains(each.lower()) for each in types))
+            yield when(stated.is_not_null() | view.logged(side, "content-type"), found)
     if match.has_body is not None:
         has_body = (view["request_body_bytes"] > 0) | view["request_body_hash"].is_not_null()
         yield has_body.eq(match.has_body)

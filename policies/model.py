@@ -1,17 +1,25 @@
 """A policy, with `extends` resolved."""
 
+import re
 from collections.abc import Iterator
 from datetime import date
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, SkipValidation, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    SkipValidation,
+    field_validator,
+    model_validator,
+)
 
 from gateaudit.core.errors import PolicyError
 from gateaudit.core.units import MINUTE, SECOND, Duration, RateField, Share
 from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest
 from gateaudit.policies.limits import Limit, Override
-from gateaudit.policies.match import CallerKey, Match, PathPattern
+from gateaudit.policies.match import BodyField, CallerKey, HeaderName, Match, PathPattern, is_blank
 from gateaudit.policies.rule_settings import RuleSettings
 
 FORMAT_VERSION = 1
@@ -47,7 +55,9 @@ class Client(Section):
 class AuditSettings(Section):
     exclude: Many[Match] = ()
     min_coverage: Share = 0.9
-    idempotency_header: str = "Idempotency-Key"
+    idempotency_header: HeaderName = "Idempotency-Key"
+    idempotency_fields: Many[BodyField] = ("idempotency_key", "idempotencyKey")
+    """Of the request's body, for a request without that header."""
 
 
 class Waiver(Section):
@@ -56,6 +66,25 @@ class Waiver(Section):
     expires: date
     match: Match | None = None
     fingerprint: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_scope(cls, value: Any) -> Any:
+        stated = [
+            key for key in ("match", "fingerprint") if isinstance(value, dict) and key in value
+        ]
+        for key in (key for key in stated if is_blank(value[key])):
+            raise ValueError(f"`{key}` is empty: fill it in, or remove it to waive the whole rule")
+        if stated[1:]:
+            raise ValueError("give `match` or `fingerprint`, not both")
+        return value
+
+    @field_validator("fingerprint")
+    @classmethod
+    def _is_a_fingerprint(cls, text: str) -> str:
+        if not re.fullmatch(r"[0-9a-f]{16}", text := text.strip().lower()):
+            raise ValueError("a fingerprint is the 16 hexadecimal digits that a report shows")
+        return text
 
 
 class Policy(Section):
@@ -73,12 +102,18 @@ class Policy(Section):
     """The preset's name or the file's path."""
     files: tuple[str, ...] = Field((), exclude=True)
     """Those that it was read from."""
+    preset_matches: SkipValidation[tuple[Match, ...]] = Field((), exclude=True)
+    """Those that come from a preset, which speaks of more than any one log shows."""
     rule_lines: dict[str, int] = Field({}, exclude=True)
     """The rules that do not come only from `default`, and their lines in the file."""
 
     @cached_property
     def active_limits(self) -> tuple[Limit, ...]:
         return tuple(each for each in self.limits if each.enabled)
+
+    @property
+    def has_quotas(self) -> bool:
+        return any(each.quota is not None for each in self.active_limits)
 
     @cached_property
     def limits_key(self) -> str:

@@ -1,21 +1,104 @@
-"""Path patterns: `*` and `{name}` stay within a segment, and `/**` is any number of segments."""
+"""Matching a URL as it was sent, even where the store hides a part of it.
+
+In a path pattern `*` and `{name}` stay within a segment, and `/**` is any number of segments.
+"""
 
 import re
+from collections.abc import Callable, Iterable
 
-from gateaudit.core.sql import Sql, when
+from gateaudit.core.sql import Sql, case, first_of, when
+from gateaudit.store.hashing import hash_of
+from gateaudit.store.schema import MASK
+from gateaudit.store.snapshot import Snapshot
+from gateaudit.store.urls import HASHED, UNKNOWN, as_in_query, marked, resolved_pattern
+
+_WILDCARD = r"(\*\*|\*|\{\w*\})"
 
 
-def path_matches(path: Sql, pattern: str) -> Sql:
+def wildcards(texts: Iterable[str], star: str) -> str:
+    """A regular expression for any of the texts, in which `*` stands for `star`."""
+    return "|".join(re.escape(each).replace(r"\*", star) for each in texts)
+
+
+def path_matches(snapshot: Snapshot, pattern: str) -> Sql:
+    """NULL where the answer depends on a hidden segment that cannot be compared."""
+    pattern, path = resolved_pattern(pattern), snapshot["match_path"].or_else(snapshot["path"])
+    return when(
+        has_hidden_path(snapshot),
+        hidden_path_matches(snapshot, pattern),
+        _clear_path_matches(path.shared(), pattern),
+    )
+
+
+def has_hidden_path(snapshot: Snapshot) -> Sql:
+    return snapshot["match_path"].contains(MASK).shared()
+
+
+def _clear_path_matches(path: Sql, pattern: str) -> Sql:
     stem = pattern.removesuffix("/**").rstrip("/")
     if not re.search(r"[*{]", stem):
         below = path.starts_with if pattern.endswith("/**") else path.eq
         return below(f"{stem}/") | path.eq(stem)
-    parts = {"/**": "(?:/.*)?", "**": ".*", "*": "[^/]*"}
-    pieces = re.split(r"(/\*\*(?=/|$)|\*\*|\*|\{\w*\})", pattern.rstrip("/"))
-    regex = "".join(
-        parts.get(piece, "[^/]+") if position % 2 else re.escape(piece)
-        for position, piece in enumerate(pieces)
-    )
-    regex = re.sub(r"/\[\^/\]\*(?=/|\(|$)", "/[^/]+", regex)
     # The longest literal part rules most paths out before the pattern has to run.
-    return when(~path.contains(max(pieces[::2], key=len)), False, path.matches(f"^{regex}/?$"))
+    literal = max((each.rstrip("/") for each in re.split(_WILDCARD, pattern)[::2]), key=len)
+    return when(~path.contains(literal), False, path.matches(_regex(pattern, _segment_regex)))
+
+
+def hidden_path_matches(snapshot: Snapshot, pattern: str) -> Sql:
+    def surely(segment: str) -> str:
+        if re.search(_WILDCARD, segment):
+            return _segment_regex(segment, but=HASHED + UNKNOWN)
+        return f"(?:{re.escape(segment)}|{HASHED}{hash_of(snapshot.manifest.hash_key, segment)})"
+
+    def possibly(segment: str) -> str:
+        if re.search(_WILDCARD, segment):
+            return f"(?:{_segment_regex(segment)}|{HASHED}[^/]*|{UNKNOWN})"
+        return f"(?:{surely(segment)}|{UNKNOWN})"
+
+    path = marked(snapshot["match_path"], "/")
+    # A mask may hide only a part of a segment, as in `***.json`.
+    shown = snapshot["path"].matches(_regex(pattern, _segment_regex))
+    is_sure = path.matches(_regex(pattern, surely)) | shown
+    return case([(~path.matches(_regex(pattern, possibly)), False), (is_sure, True)])
+
+
+def _regex(pattern: str, of_segment: Callable[[str], str]) -> str:
+    first, *segments = pattern.rstrip("/").split("/")
+    regex = _segment_regex(first)
+    for each in segments:
+        if each == "**":
+            regex += "(?:/.*)?"
+        else:
+            regex += "/[^/]+" if re.fullmatch(_WILDCARD, each) else f"/{of_segment(each)}"
+    return f"^{regex}/?$"
+
+
+def _segment_regex(segment: str, but: str = "") -> str:
+    """Its wildcards match no character of `but`."""
+    forms = {"**": f"[^\\n{but}]*", "*": f"[^/{but}]*"}
+    return "".join(
+        forms.get(piece, f"[^/{but}]+") if position % 2 else re.escape(piece)
+        for position, piece in enumerate(re.split(_WILDCARD, segment))
+    )
+
+
+def query_matches(snapshot: Snapshot, name: str, values: Iterable[str]) -> Sql:
+    """NULL for a log without queries, and where a hidden value cannot be compared."""
+    name, values = as_in_query(name), list(map(as_in_query, values))
+
+    def has(query: Sql, value: str) -> Sql:
+        return query.matches(f"(?:^|&){re.escape(name)}=(?i:{value})(?:&|$)")
+
+    query = first_of(snapshot["match_query"], snapshot["query"]).shared()
+    clear = when(query.contains(f"{name}="), has(query, wildcards(values, "[^&]*")), False)
+    hidden = marked(snapshot["match_query"], "&=")
+    hashes = [HASHED + hash_of(snapshot.manifest.hash_key, each.lower()) for each in values]
+    sure = [wildcards(values, f"[^&{HASHED}{UNKNOWN}]*"), *hashes, *["[^&]*"] * ("*" in values)]
+    possible = [f"[^&]*{UNKNOWN}[^&]*", *(f"{HASHED}[^&]*" for each in values if "*" in each)]
+    is_open = has(hidden, "|".join(possible)) | hidden.matches(f"(?:^|&){UNKNOWN}(?:[&=]|$)")
+    found = when(
+        snapshot["match_query"].contains(MASK),
+        case([(has(hidden, "|".join(sure)), True), (~is_open, False)]),
+        clear,
+    )
+    return when(snapshot.comes_from(lambda source: source.logs_query), found).shared()

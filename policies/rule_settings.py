@@ -11,6 +11,9 @@ SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
 
 class RuleSettings(Section):
     summary: ClassVar[str]
+    waits_for: ClassVar[tuple[str, ...]] = ()
+    """The rule can do nothing until one of these settings has a value."""
+    judges_limits: ClassVar[bool] = False
 
     kind: str | None = None
     enabled: bool = True
@@ -19,3 +22,10 @@ class RuleSettings(Section):
     match: Match | None = None
     exclude: Many[Match] = ()
     remedy: str | None = None
+
+    def lacks(self, has_quotas: bool) -> str | None:
+        """What the policy must add before this rule can do anything."""
+        if self.judges_limits and not has_quotas:
+            return "limits"
+        is_set = not self.waits_for or any(getattr(self, name) for name in self.waits_for)
+        return None if is_set else " or ".join(self.waits_for)

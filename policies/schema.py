@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from gateaudit.policies.loader import Vocabulary
+from gateaudit.policies.loader import INTERNAL, Vocabulary
 from gateaudit.policies.model import Policy
 from gateaudit.policies.rule_settings import SEVERITIES
 
@@ -31,7 +31,8 @@ def policy_schema(vocabulary: Vocabulary) -> dict[str, Any]:
         definitions[name] = {"anyOf": [definitions[name], form]}
     switch = {"enum": [*SEVERITIES, "on", "off", True, False, None]}
     properties = root["properties"]
-    del properties["name"], properties["rule_lines"], properties["files"]
+    for name in INTERNAL:
+        del properties[name]
     properties["extends"] = {"type": "string", "description": "A preset's name, or a file."}
     properties["rules"] = {
         "type": "object",

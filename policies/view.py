@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from gateaudit.core.sql import TRUE, Sql, Table, any_of, case, column, literal, null, private
+from gateaudit.core.headers import header_key
+from gateaudit.core.sql import TRUE, Sql, Table, any_of, case, column, literal, null, private, when
 from gateaudit.core.units import status_range
 from gateaudit.policies.model import Policy
 from gateaudit.policies.paths import path_matches
+from gateaudit.store.hashing import with_fingerprints
 from gateaudit.store.schema import ALL_LOGGED, Side
 from gateaudit.store.snapshot import Snapshot
 
@@ -27,13 +29,14 @@ class View:
 
     def __init__(self, snapshot: Snapshot, policy: Policy, condition: Sql = TRUE) -> None:
         self.snapshot, self.policy, self.database = snapshot, policy, snapshot.database
-        names = tuple((k, c.name, c.tier) for k, c in policy.callers.items() if c.name or c.tier)
+        callers = with_fingerprints(policy.callers)
+        names = tuple((key, c.name, c.tier) for key, c in callers.items() if c.name or c.tier)
         key = ("view", names, tuple(policy.routes.items()), str(condition))
         self.table = snapshot.memo.get(key, lambda: self._create(names, condition))
 
     def _create(self, names: Sequence[tuple[str, str | None, str | None]], condition: Sql) -> Table:
         routes = [
-            (path_matches(column("path"), pattern), name)
+            (path_matches(self.snapshot, pattern), name)
             for name, patterns in self.policy.routes.items()
             for pattern in patterns
         ]
@@ -82,12 +85,15 @@ class View:
         return any_of(self["status"].between(*status_range(each)) for each in statuses)
 
     def where_logged(self, name: str, condition: Sql) -> Sql:
-        """False for the odd request that lacks the column, but unknown if the log never has it."""
-        return condition.is_true() if name in self.snapshot.columns else null("BOOLEAN")
+        """False for the odd request that lacks the column, but unknown if its log often does."""
+        if name not in self.snapshot.columns:
+            return null("BOOLEAN")
+        is_usual = self.snapshot.comes_from(lambda source: source.traits.usually_has(name))
+        return when(column(name).is_null(), when(is_usual, False), condition).shared()
 
     def logged(self, side: str, header: str) -> Sql:
         """Whether the log would show this header if it was sent."""
-        if header.lower() == "authorization":
+        if header_key(header) == "authorization":
             return self["auth_scheme"].is_not_null()
         listed = self[f"{side}_headers_logged"]
         return (listed.eq(ALL_LOGGED) | _lists(listed, header)).is_true().shared()
@@ -101,4 +107,4 @@ class View:
 
 
 def _lists(names: Sql, header: str) -> Sql:
-    return names.contains(f",{header.lower().replace('_', '-')},")
+    return names.contains(f",{header_key(header)},")

@@ -14,6 +14,7 @@ from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.model import Policy
 from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.traffic import Traffic
+from gateaudit.store.hashing import with_fingerprints
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _without_key(traffic: Traffic, limit: Limit) -> tuple[Flags, Flags]:
 
 
 def _variants(traffic: Traffic, policy: Policy, limit: Limit) -> tuple[list[Limit], Integers]:
-    overrides = dict(policy.overrides(limit))
+    overrides = with_fingerprints(dict(policy.overrides(limit)))
     variant = np.zeros(len(traffic.requests), np.int64)
     if not overrides:
         return [limit], variant

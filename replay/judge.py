@@ -1,22 +1,30 @@
 """Judging a log's own outcomes against its limits, so leniently that a faithful gateway passes."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from gateaudit.core.arrays import Flags, Integers
-from gateaudit.core.sql import Table, when
+from gateaudit.core.sql import TRUE, Sql, Table, any_of, column, when
 from gateaudit.core.units import MINUTE, SECOND
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.view import View
 from gateaudit.replay import engine
-from gateaudit.replay.algorithms.interface import Bounds, Doubt, Parameters, algorithm_of
+from gateaudit.replay.algorithms.interface import (
+    FOREVER_US,
+    Bounds,
+    Doubt,
+    Parameters,
+    algorithm_of,
+)
 from gateaudit.replay.binding import Binding, bind, unchecked_subjects
-from gateaudit.replay.limiter import Limiter, penalty_of
+from gateaudit.replay.gateways import related_sources
+from gateaudit.replay.limiter import Decisions, Limiter, penalty_of
 from gateaudit.replay.traffic import NO_STATUS, Batch, Traffic
+from gateaudit.store.stretches import stretches, usual_spans
 
 # The time from arrival to the limiter is taken to be that of the slowest refusal, within these.
 _LEAST_LATENCY_US = 25_000
@@ -37,27 +45,33 @@ MOST_NEAR = 50
 
 
 @dataclass(frozen=True)
-class Coverage:
-    applicable: int = 0
-    checked: int = 0
-
-
-@dataclass(frozen=True)
 class Judgement:
     table: Table
-    """Has `_VERDICT_COLUMNS`. A verdict is unenforced, premature, drift or near."""
-    served: Coverage
-    refused: Coverage
-    advertised: Coverage
+    """Has `_VERDICT_COLUMNS`. A verdict is unenforced, premature, unjudged, drift or near."""
+    is_limited: Sql
+    """Whether a limit applies to the request, or may."""
+    is_known: Sql
+    """Whether the log has all that its limits need."""
 
 
 def judge(view: View, *, prefer_advertised: bool, near: int) -> Judgement:
-    return _Judge(view, prefer_advertised, near).run()
+    table = view.database.empty_table("verdicts", _VERDICT_COLUMNS)
+    groups, limited, known = related_sources(view), [], []
+    for sources in groups:
+        is_own = column("source").is_in(sources) if groups[1:] else TRUE
+        own = View(view.snapshot, view.policy, is_own)
+        if any(each in usual_spans(view.snapshot) for each in sources):
+            is_limited, is_known = _Judge(own, sources, prefer_advertised, near).run(table)
+            limited.append(is_own & is_limited)
+            known.append(is_own & is_known)
+    return Judgement(table, any_of(limited).shared(), any_of(known).shared())
 
 
 class _Judge:
-    def __init__(self, view: View, prefer_advertised: bool, near: int) -> None:
-        self._view, self._near = view, near
+    def __init__(
+        self, view: View, sources: Collection[int], prefer_advertised: bool, near: int
+    ) -> None:
+        self._view, self._sources, self._near = view, sources, near
         policy = view.policy
         refused = view["status"].is_in(policy.refusal_statuses)
         longest = view.database.row(
@@ -68,12 +82,14 @@ class _Judge:
             """
         )
         early_us, late_us = self._uncertainty(longest["refusal"])
-        starts, ends = self._log_stretches()
-        self._starts, self._ends = (
-            starts - early_us,
-            ends - early_us - min(longest["request"], MINUTE),
-        )
-        self._doubt = Doubt(late_us + early_us, int(self._starts[0]))
+        # A stray timestamp says nothing about when the log starts. But if a limit can still
+        # remember that request, it must be counted, so the limiters start afresh less readily.
+        memory_us = max(MINUTE, *(2 * each.period_us for each in policy.active_limits))
+        self._restarts = self._log_stretches(memory_us)[0] - early_us
+        starts, ends = self._log_stretches(MINUTE)
+        self._starts = starts - early_us
+        self._ends = ends - early_us - min(longest["request"], MINUTE)
+        self._doubt = Doubt(late_us + early_us, int(self._restarts[0]))
         # A refusal may have been decided after any request that arrived about then.
         order_us = view["time_us"] - early_us + when(refused, self._doubt.late_us, 0)
         self._traffic = Traffic.for_one_pass(
@@ -87,11 +103,10 @@ class _Judge:
         self._stated = bind(self._traffic, policy)
         self._advertised: Integers = self._traffic.subjects["advertised"].fill_null(-1).to_numpy()
         self._bindings = self._as_advertised() if prefer_advertised else self._stated
-        self._table = view.database.empty_table("verdicts", _VERDICT_COLUMNS)
 
     def _uncertainty(self, slowest_refusal_us: int) -> tuple[int, int]:
         """How long before and after its logged arrival a request may have been decided."""
-        traits = self._view.snapshot.traits
+        traits = [self._view.snapshot.manifest.sources[each].traits for each in self._sources]
         latency = min(max(slowest_refusal_us, _LEAST_LATENCY_US), _MOST_LATENCY_US)
         early = 0
         if any(each.only_end_known for each in traits):
@@ -101,25 +116,27 @@ class _Judge:
             )
         return early, latency + max((each.resolution_us for each in traits), default=0)
 
-    def _log_stretches(self) -> tuple[Integers, Integers]:
+    def _log_stretches(self, least_gap_us: int) -> tuple[Integers, Integers]:
         """Where the log starts and ends, and again around each gap between its files."""
-        snapshot = self._view.snapshot
-        starts, ends = [snapshot.extent.first_us], [snapshot.extent.first_us]
-        for first, last in sorted(each[1:] for each in snapshot.spans.values()):
-            if first > ends[-1] + MINUTE:
-                starts.append(first)
-                ends.append(last)
-            ends[-1] = max(ends[-1], last)
-        return np.array(starts), np.array(ends)
+        spans = usual_spans(self._view.snapshot, least_gap_us)
+        starts, ends = np.array(stretches(spans[e] for e in self._sources if e in spans)).T
+        return starts, ends
 
     def _bounds(self, limit: Limit) -> Bounds:
         return algorithm_of(limit).bounds(limit, self._doubt)
 
     def _floor(self, limit: Limit) -> list[Parameters]:
-        floor = self._bounds(limit).floor._replace(**penalty_of(limit))
+        return [self._with_penalty(limit, self._bounds(limit).floor)]
+
+    def _witnesses(self, limit: Limit) -> list[Parameters]:
+        bounds = self._bounds(limit)
+        return [self._with_penalty(limit, each) for each in bounds.witnesses or [bounds.floor]]
+
+    def _with_penalty(self, limit: Limit, floor: Parameters) -> Parameters:
+        floor = floor._replace(**penalty_of(limit))
         if limit.penalty:
             floor = floor._replace(penalty_us=limit.penalty.longest_us + 3 * self._doubt.late_us)
-        return [floor]
+        return floor
 
     def _advertiser(self) -> Integers:
         """The limit that each subject's headers speak of: one that they fit, or the first."""
@@ -151,28 +168,19 @@ class _Judge:
             bindings.append(binding)
         return bindings
 
-    def run(self) -> Judgement:
+    def run(self, verdicts: Table) -> tuple[Sql, Sql]:
+        """Adds to `verdicts`. Returns a judgement's `is_limited` and `is_known`."""
         traffic = self._traffic
         applies = np.logical_or.reduce([each.applies for each in self._bindings])
         unknown = unchecked_subjects(traffic, self._bindings)
         if applies.any():
             for found in self._verdicts(applies & ~unknown):
-                self._table.append(found)
+                verdicts.append(found)
         coarse = [b.applies for b in self._bindings if self._is_too_coarse(b.limit)]
-        has_status = "status" in self._view.snapshot.columns
-        sure = applies & ~np.logical_or.reduce([unknown, *coarse]) & has_status
-        relevant, refused = applies | unknown, traffic.flags("refused")
-
-        def coverage(of: Flags, checked: Flags) -> Coverage:
-            return Coverage(
-                int(traffic.requests[of].sum()), int(traffic.requests[of & checked].sum())
-            )
-
-        return Judgement(
-            self._table,
-            coverage(relevant & ~refused, sure),
-            coverage(relevant & (refused | (not has_status)), sure),
-            coverage(relevant, applies & (self._advertised >= 0)),
+        known = applies & ~np.logical_or.reduce([unknown, *coarse])
+        is_limited = traffic.is_among(applies | unknown)
+        return is_limited, is_limited if (known == applies | unknown).all() else traffic.is_among(
+            known
         )
 
     def _is_too_coarse(self, limit: Limit) -> bool:
@@ -185,7 +193,9 @@ class _Judge:
         traffic, bindings = self._traffic, self._bindings
         requests, refused_subjects = traffic.requests, traffic.flags("refused")
         ceilings = Limiter.bound(bindings, requests, lambda each: self._bounds(each).ceilings)
-        floors = Limiter.bound(bindings if refused_subjects.any() else [], requests, self._floor)
+        refusing = bindings if refused_subjects.any() else []
+        floors = Limiter.bound(refusing, requests, self._floor)
+        witnesses = Limiter.bound(refusing, requests, self._witnesses)
         silent = ~traffic.flags("tells_remaining")
         stated = Limiter.bound(bindings if silent.any() else [], requests)
         advertiser = self._advertiser()
@@ -202,25 +212,22 @@ class _Judge:
         begun = None
         for batch, start in self._stretches():
             if start != begun:
-                begun, judged_from = start, start + self._unknown_past(start)
-                for limiter in (ceilings, floors, stated):
+                begun = start
+                for limiter in (ceilings, floors, witnesses, stated):
                     limiter.reset(start)
             refused = refused_subjects[batch.subject]
             unsure = (batch.status == NO_STATUS) | (batch.status == _CLIENT_LEFT)
             logged = np.where(refused, engine.REFUSED, engine.SERVED).astype(np.int8)
             over = ceilings.decide(batch, ((refused | unsure) * engine.REFUSED).astype(np.int8))
             under = floors.decide(batch, logged)
-            premature = refused & ~under.limited & known[batch.subject]
-            # Requests still in flight when the log ends are not in it, yet have used some quota.
-            ending = batch.time_us >= self._ends[np.searchsorted(self._starts, start)]
-            if (premature & ending).any():
-                premature &= ~ending | (under.remaining >= _most_in_flight(batch[~refused]))
-            premature &= batch.time_us - self._doubt.late_us >= judged_from[batch.subject]
+            witnessed = witnesses.decide(batch, logged).limited
+            premature, unjudged = self._doubtful_refusals(batch, refused, under, witnessed, start)
             remaining = stated.decide(batch, logged).remaining
             close = (remaining <= near[batch.subject]) & silent[batch.subject] & ~refused
             for verdict, hits, limits, amounts in (
                 ("unenforced", over.limited & ~refused & ~unsure, over.limit, quotas),
-                ("premature", premature, first[batch.subject], quotas),
+                ("premature", premature & known[batch.subject], first[batch.subject], quotas),
+                ("unjudged", unjudged & known[batch.subject], first[batch.subject], quotas),
                 ("drift", drifts[batch.subject], advertiser[batch.subject], stated_quotas),
                 ("near", close, first[batch.subject], quotas),
             ):
@@ -236,29 +243,57 @@ class _Judge:
                         list(_VERDICT_COLUMNS),
                     )
 
+    def _doubtful_refusals(
+        self, batch: Batch, refused: Flags, floor: Decisions, witnessed: Flags, restart: int
+    ) -> tuple[Flags, Flags]:
+        """Those that came with quota left, and those that only something unseen could explain."""
+        premature, unjudged = np.zeros((2, len(batch)), bool)
+        doubtful = np.flatnonzero(refused & ~witnessed)
+        if not len(doubtful):
+            return premature, unjudged
+        stretch = (np.searchsorted(self._starts, batch.time_us[doubtful], "right") - 1).clip(0)
+        for number in np.unique(stretch).tolist():
+            rows, start = doubtful[stretch == number], int(self._starts[number])
+            times, subjects = batch.time_us[rows], batch.subject[rows]
+            memory_us, benefit_us = (each[subjects] for each in self._unknown_past(start))
+            age_us = times - self._doubt.late_us - start
+            is_settled = age_us >= benefit_us
+            # A floor that began earlier has not started empty, as a bucket's must.
+            is_filled = is_settled | (benefit_us == FOREVER_US) | (start == restart)
+            has_room = ~floor.limited[rows] & (age_us >= memory_us) & is_filled
+            # Requests still in flight when the log ends are not in it, yet have used some quota.
+            if (ending := times >= self._ends[number]).any():
+                has_room &= ~ending | (floor.remaining[rows] >= _most_in_flight(batch[~refused]))
+            premature[rows] = has_room
+            unjudged[rows] = ~has_room & ~(is_settled & floor.limited[rows])
+        return premature, unjudged
+
     def _stretches(self) -> Iterator[tuple[Batch, int]]:
         """Batches that cross no gap in the log, each with the start of its stretch."""
+        # Strays from before the first start make a stretch of their own.
+        earliest_us = self._view.snapshot.extent.first_us - self._doubt.late_us
+        restarts = np.append(earliest_us, self._restarts)
         for batch in self._traffic.batches():
-            stretch = (
-                np.searchsorted(self._starts, batch.time_us[[0, -1]], side="right") - 1
-            ).clip(0)
-            starts = self._starts[stretch[0] : stretch[1] + 1]
+            first, last = (np.searchsorted(restarts, batch.time_us[[0, -1]], "right") - 1).clip(0)
+            starts = restarts[first : last + 1]
             ends = [0, *np.searchsorted(batch.time_us, starts[1:]), len(batch)]
             for start, rows in zip(starts.tolist(), itertools.pairwise(ends), strict=True):
                 yield batch[slice(*rows)], start
 
-    def _unknown_past(self, start: int) -> Integers:
-        """For each subject, how long requests from before `start` may still explain a refusal."""
+    def _unknown_past(self, start: int) -> tuple[Integers, Integers]:
+        """For each subject, the longest `memory_us` and the shortest `benefit_us` of its limits."""
         doubt, longest = Doubt(self._doubt.late_us, start), np.zeros_like(self._advertised)
+        shortest = np.full(len(longest), FOREVER_US)
         for binding in self._bindings:
             algorithm = algorithm_of(binding.limit)
             lock_us = binding.limit.penalty.longest_us if binding.limit.penalty else 0
-            memories = [
-                0 if each.quota is None else algorithm.bounds(each, doubt).memory_us + lock_us
-                for each in binding.variants
-            ]
-            longest = np.maximum(longest, np.array(memories)[binding.variant] * binding.applies)
-        return longest
+            bounds = [e.quota is not None and algorithm.bounds(e, doubt) for e in binding.variants]
+            memories = np.array([each.memory_us + lock_us if each else 0 for each in bounds])
+            benefits = np.array([each.benefit_us if each else FOREVER_US for each in bounds])
+            longest = np.maximum(longest, memories[binding.variant] * binding.applies)
+            own = np.where(binding.applies, benefits[binding.variant], FOREVER_US)
+            shortest = np.minimum(shortest, own)
+        return longest, shortest
 
 
 def _most_in_flight(served: Batch) -> int:

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from gateaudit.core.arrays import Integers
-from gateaudit.core.sql import Sql, Table, all_of, when
+from gateaudit.core.sql import Sql, Table, all_of, first_of, when
 from gateaudit.core.units import MINUTE
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
+from gateaudit.replay.delays import told_delay_s
 from gateaudit.store.plan import Probe
 
 RETRY_WITHIN_US = 10 * MINUTE
@@ -29,19 +30,23 @@ _LINK_COLUMNS = {
 }
 
 
-def idempotency_probe(policy: Policy) -> Probe:
-    return Probe("request_header", "hash", (policy.audit.idempotency_header.lower(),))
+def idempotency_probes(policy: Policy) -> list[Probe]:
+    """The key as a header; then, if it may be a field, the key and the rest of the body."""
+    header, fields = policy.audit.idempotency_header, policy.audit.idempotency_fields
+    in_body = [Probe("request_body", "hash", fields), Probe("request_body", "rest", fields)]
+    return [Probe("request_header", "hash", (header,)), *(in_body if fields else ())]
 
 
 def idempotency_key(view: View) -> Sql:
-    return view.snapshot.probe(idempotency_probe(view.policy))
+    return first_of(*map(view.snapshot.probe, idempotency_probes(view.policy)[:2]))
 
 
 def body_identity(view: View) -> Sql:
-    """Equal for equal bodies. NULL when the body is not logged whole."""
+    """Equal for bodies that differ at most in their key. NULL when the body is not logged whole."""
     is_read = view["method"].or_else("GET").is_in(["GET", "HEAD", "OPTIONS", "DELETE"])
     is_empty = view["request_body_state"].eq("whole") | view["request_body_bytes"].eq(0) | is_read
-    return view["request_body_hash"].or_else(when(is_empty, ""))
+    without_key = map(view.snapshot.probe, idempotency_probes(view.policy)[2:])
+    return first_of(*without_key, view["request_body_hash"], when(is_empty, ""))
 
 
 def is_traceable(view: View) -> Sql:
@@ -71,7 +76,7 @@ def _link(view: View, earlier: Sql) -> Table:
     links = view.database.arrow(
         f"""
         WITH candidates AS (
-            SELECT id, time_us, end_us, status, retry_after_s,
+            SELECT id, time_us, end_us, status, {told_delay_s(view.snapshot)} AS retry_after_s,
                 greatest(end_us, time_us + resolution_us) AS answered_us,
                 {key} AS key,
                 {target} AS target,

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gateaudit.core.arrays import Flags, Integers, columns_of, flags
 from gateaudit.core.distinct import Codes, distinct_rows
-from gateaudit.core.sql import TRUE, Sql, case, column, select, when
+from gateaudit.core.sql import TRUE, Sql, case, column, literal, select, sql, when
 from gateaudit.policies.limits import Cost, Limit
 from gateaudit.policies.match import Match
 from gateaudit.policies.matching import matching
@@ -98,8 +98,11 @@ class Traffic:
             )
             """,
         )
-        table = database.arrow(f"SELECT {names}, requests FROM {subjects} ORDER BY subject")
-        self.subjects = columns_of(table.rename_columns([*attributes, "requests"]))
+        table = database.arrow(
+            f"SELECT {names}, requests, signature FROM {subjects} ORDER BY subject"
+        )
+        self.subjects = columns_of(table.rename_columns([*attributes, "requests", "signature"]))
+        self._signature = sql(f"hash({', '.join(['{}'] * len(columns))})", *columns.values())
         self.requests: Integers = self.subjects["requests"].to_numpy()
         self.numbered = database.view_of(
             "numbered_requests",
@@ -155,6 +158,14 @@ class Traffic:
                 """
             )["peak"].to_numpy()
         return self._peaks[period_us]
+
+    def is_among(self, subjects: Flags) -> Sql:
+        """Whether a request of the view is one of these subjects'."""
+        if subjects.all() or not subjects.any():
+            return literal(bool(subjects.any()))
+        signatures = pa.table({"signature": self.subjects["signature"].filter(subjects)})
+        table = self.view.database.table_of("chosen_subjects", signatures)
+        return table.holds(self._signature.shared()).shared()
 
     def flags(self, name: str) -> Flags:
         return flags(self.subjects[name].cast(pa.bool_()))

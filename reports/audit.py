@@ -4,32 +4,20 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from gateaudit.audit.findings import Example, Finding
-from gateaudit.audit.run import Audit, RuleResult
-from gateaudit.core.errors import CLEAN, FINDINGS
-from gateaudit.policies.rule_settings import SEVERITIES
+from gateaudit.audit.run import Audit
+from gateaudit.audit.verdicts import RuleResult
 from gateaudit.reports.document import Block, Heading, Item, Table, cell, counted
 from gateaudit.reports.store import extent_line, problem_blocks, rejected_blocks
 
 SHOWN_FINDINGS = 5
-
-
-def verdict(audit: Audit) -> str:
-    new = {
-        severity: sum(r.new_findings for r in audit.rules.values() if r.severity == severity)
-        for severity in reversed(SEVERITIES)
-    }
-    counts = ", ".join(f"{count:,} {severity}" for severity, count in new.items() if count)
-    known = sum(each.findings - each.new_findings for each in audit.rules.values())
-    findings = f"findings: {counts}" if counts else "no findings"
-    findings += f"; {known:,} in the baseline or waived" if known else ""
-    passed = "Passed" if audit.findings else "Clean"
-    outcome = {CLEAN: passed, FINDINGS: "Failed"}.get(audit.exit_code, "Not proved")
-    return f"{outcome} ({findings})"
+_ORDER = ("fail", "not_checked", "pass", "nothing to check")
 
 
 def headline(finding: Finding) -> str:
     place = "by" if finding.caller else "on"
-    return f"{finding.what} {place} {finding.subject}" if finding.subject else finding.what
+    text = f"{finding.what} {place} {finding.subject}" if finding.subject else finding.what
+    text += f" at {finding.host}" if finding.host else ""
+    return text + (f" in version {finding.api_version}" if finding.api_version else "")
 
 
 def example_line(example: Example) -> str:
@@ -64,18 +52,19 @@ def audit_document(audit: Audit) -> Iterator[Block]:
         yield Item("Fix:", findings[0].remedy)
     yield Heading("Rules")
     rows = [
-        (name, r.severity, r.status, r.violations, coverage(r)) for name, r in audit.rules.items()
+        (name, r.severity, r.label, r.violations, coverage(r)) for name, r in audit.rules.items()
     ]
-    rows.sort(key=lambda row: (row[2] == "pass", row[2]))
+    rows.sort(key=lambda row: _ORDER.index(row[2]))
     yield Table(("rule", "severity", "status", "violations", "checked"), rows)
     if audit.skipped:
         yield f"Skipped: {', '.join(audit.skipped)}"
-    advice = [
-        (name, r.to_log) for name, r in audit.rules.items() if r.to_log and audit.snapshot.requests
-    ]
-    if advice:
+    if partial := {name: each for name, each in audit.rules.items() if each.gap_count}:
         yield Heading("Not fully checked")
-        yield Table(("rule", "what to log"), advice)
+    for name, each in partial.items():
+        accepted = "" if each.new_gaps else " (accepted by the baseline)"
+        # Where nothing was checked, a list of routes would add nothing.
+        places = [each.unchecked_places] if each.checked else []
+        yield Item(name, f"log {each.to_log}{accepted}", places)
     yield from rejected_blocks(audit.snapshot)
     yield from problem_blocks(audit.problems)
-    yield Heading(verdict(audit))
+    yield Heading(audit.verdict.headline)

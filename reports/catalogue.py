@@ -27,8 +27,13 @@ def rule_document(entry: DescribedRule) -> Iterator[Block]:
     examples = entry.examples
     yield Heading("Examples, under this policy")
     yield Code(to_yaml(examples["policy"]))
-    for key, heading in (("fires", "Fires on"), ("passes", "Near misses that pass")):
-        yield Heading(heading)
+    headings = {
+        "fires": "Fires on",
+        "passes": "Near misses that pass",
+        "unchecked": "Near misses that cannot be checked",
+    }
+    for key in filter(examples.get, headings):
+        yield Heading(headings[key])
         yield Code(to_yaml(examples[key]))
 
 

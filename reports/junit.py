@@ -6,7 +6,6 @@ from gateaudit.audit.run import Audit
 from gateaudit.reports.audit import coverage, details, headline
 from gateaudit.reports.escaping import printable
 from gateaudit.reports.store import extent_line
-from gateaudit.store.health import health_of
 
 
 def to_junit(audit: Audit) -> str:
@@ -21,7 +20,7 @@ def to_junit(audit: Audit) -> str:
         attributes = {} if kind == "system-out" else {"message": printable(lines[0])}
         ElementTree.SubElement(case, kind, attributes).text = "\n".join(map(printable, lines))
 
-    problems = health_of(audit.snapshot).problems
+    problems = audit.verdict.input_problems
     add("input", "error" if problems else "system-out", problems or [extent_line(audit.snapshot)])
     for rule_id, result in audit.rules.items():
         findings = [each for each in audit.findings if each.rule == rule_id and each.state == "new"]
@@ -31,14 +30,15 @@ def to_junit(audit: Audit) -> str:
             for line in (headline(each), *(f"  {d}" for d in details(each)))
         ]
         checked = f"checked {coverage(result)} requests"
+        places = [result.unchecked_places] if result.gaps else []
         if findings:
-            kind = "failure" if audit.fails(result.severity) else "system-out"
+            kind = "failure" if audit.verdict.fails(result) else "system-out"
             add(rule_id, kind, [findings[0].title, *lines, f"Fix: {findings[0].remedy}", checked])
         elif not result.covered:
-            kind = "error" if result.required and audit.fails(result.severity) else "skipped"
-            add(rule_id, kind, [f"not checked: log {result.to_log}", checked])
+            kind = "error" if audit.verdict.withholds_proof(result) else "skipped"
+            add(rule_id, kind, [f"not checked: log {result.to_log}", checked, *places])
         else:
-            add(rule_id, "system-out", [checked])
+            add(rule_id, "system-out", [checked if result.applicable else result.label])
     for rule_id in dict.fromkeys(audit.skipped):
         add(rule_id, "skipped", ["skipped by --skip"])
     counts = {

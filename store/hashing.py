@@ -1,9 +1,13 @@
 """Keyed hashes, which let a hidden value still be compared. Each store has its own key."""
 
 import hashlib
+from collections.abc import Mapping
+from typing import TypeVar
 
 from gateaudit.core.sql import Sql, call, concat, private
 from gateaudit.store.schema import MASK
+
+Entry = TypeVar("Entry")
 
 
 def keyed_hash(key: str, text: Sql) -> Sql:
@@ -30,3 +34,8 @@ def fingerprint(credential: Sql) -> Sql:
 def fingerprint_of(credential: str) -> str:
     """Unkeyed, so that a policy can name a token without holding it."""
     return hashlib.sha256(credential.encode(errors="replace")).hexdigest()[:16]
+
+
+def with_fingerprints(by_name: Mapping[str, Entry]) -> dict[str, Entry]:
+    """A caller's name that looks like a key is stored as its fingerprint, and must still match."""
+    return {fingerprint_of(name): each for name, each in by_name.items()} | dict(by_name)

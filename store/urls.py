@@ -16,6 +16,15 @@ from gateaudit.store.schema import MASK
 _KEPT_IN_PATH = "(?i)%(2F|25|3F|[01][0-9A-F])"
 _KEPT_IN_QUERY = "(?i)%(26|25|[01][0-9A-F])"
 
+HASHED, UNKNOWN = "\x01", "\x02"
+"""What `marked` puts before a hash, and in place of a part that is hidden without one."""
+
+
+def marked(text: Sql, separators: str) -> Sql:
+    """A comparable path or query in a form that regular expressions can tell apart."""
+    hashed = text.substitute(r"\*\*\*([0-9a-f]{16})", rf"{HASHED}\1")
+    return hashed.substitute(rf"[^{separators}]*\*\*\*[^{separators}]*", UNKNOWN).shared()
+
 
 def resolved_path(path: Sql) -> Sql:
     path = path.replace("%2f", "%2F").substitute(_KEPT_IN_PATH, r"%25\1")

@@ -28,3 +28,9 @@ def nginx_program():
 @pytest.fixture(scope="session")
 def chromium_program():
     return require(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+
+
+@pytest.fixture(scope="session")
+def logrotate_program():
+    found = shutil.which("logrotate") or shutil.which("logrotate", path="/usr/sbin")
+    return require(found, "logrotate")

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -74,6 +75,24 @@ def process(*arguments, stdin=b"", **options):
     return Result(child.returncode, out.decode(), err.decode())
 
 
+def killed_at(step, *arguments):
+    """Runs the command until its `step`th change to a store. Returns whether it got that far."""
+    script = f"""
+import itertools, os, sys
+steps = itertools.count(1)
+def die(event, values):
+    changes = event in ("os.rename", "os.remove") or event == "open" and values[1] == "w"
+    if changes and "store" in str(values[0]).split(os.sep) and next(steps) == {step}:
+        os._exit(137)
+sys.addaudithook(die)
+from gateaudit.cli.main import run
+sys.exit(run(sys.argv[1:]))
+"""
+    done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True)
+    assert done.returncode in (0, 137), done.stderr
+    return done.returncode == 137
+
+
 def with_limit(name, amount):
     """A command prefix that runs under a resource limit."""
     setting = f"resource.setrlimit(resource.{name}, ({amount}, {amount}))"
@@ -89,6 +108,25 @@ def query(sql, store="store"):
 
 def stored(store="store"):
     return query("SELECT count(*) AS n FROM requests", store)[0]["n"]
+
+
+def text_of_store(store="store"):
+    """Everything in every file of it, listed or not."""
+    texts = [
+        str(pq.read_table(each).to_pydict()) if each.suffix == ".parquet" else each.read_text()
+        for each in Path(store).iterdir()
+        if each.stat().st_size
+    ]
+    return "\n".join(texts)
+
+
+def audited(log, policy="", *options):
+    """The JSON report on a log's text, under a policy's text."""
+    own = ["--policy", write("policy.yaml", policy)] if policy else []
+    result = cli("audit", write("access.log", log), *own, *options, "--format", "json")
+    assert result.code != 2, result.err
+    assert result.code == result.json["exit_code"]
+    return result.json
 
 
 def write(name, content):

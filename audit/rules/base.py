@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, cast
 
-from pydantic import BaseModel
-
-from gateaudit.core.sql import NULL, Sql, Table, Value
-from gateaudit.policies.match import Match
+from gateaudit.audit.promises import Promises
+from gateaudit.core.sql import FALSE, NULL, Sql, Table, Value
+from gateaudit.policies.match import Match, matches_in
 from gateaudit.policies.matching import matching, matching_any
 from gateaudit.policies.model import Policy
 from gateaudit.policies.rule_settings import RuleSettings, Severity
@@ -34,30 +33,34 @@ class Check:
     """What one hit shows, such as how long the client waited."""
     amount: Sql = NULL
     """A number for each hit, which a finding adds up."""
-    coverage: tuple[int, int] | None = None
-    """Applicable and checked, for a rule that counts them itself."""
+    hidden: Sql = FALSE
+    """A mask keeps it from telling. Even one such request is a gap, lest masks hide a fault."""
 
 
 class Rule(RuleSettings):
     fix: ClassVar[str]
     needs: ClassVar[str]
     """What the log must have."""
-    waits_for: ClassVar[tuple[str, ...]] = ()
-    """The rule is off until one of these settings has a value."""
     at_fault: ClassVar[Party] = "server"
     grouped_by: ClassVar[Literal["route", "caller"]] = "route"
     amount_is: ClassVar[str] = ""
     reads_bodies: ClassVar[bool] = False
-    judges_limits: ClassVar[bool] = False
     splits_by_caller: ClassVar[bool] = True
     """It gives the same result when each caller's requests are judged apart."""
 
     @abstractmethod
     def check(self, view: View) -> Check: ...
 
+    def check_since(self, view: View, earlier: Promises) -> Check:
+        """For a rule that compares the log with what a baseline kept of an earlier one."""
+        return self.check(view)
+
+    def promises(self, view: View) -> Promises:
+        """What a baseline should keep for `check_since`."""
+        return Promises()
+
     def is_on(self, policy: Policy) -> bool:
-        is_set = not self.waits_for or any(getattr(self, name) for name in self.waits_for)
-        return self.enabled and is_set
+        return self.enabled and not self.lacks(policy.has_quotas)
 
     def probes(self, policy: Policy) -> Iterable[Probe]:
         return ()
@@ -66,7 +69,7 @@ class Rule(RuleSettings):
         return ()
 
     def matches(self) -> Iterator[Match]:
-        return _matches_in(self)
+        return (match for _, match in matches_in(self))
 
     @property
     def title(self) -> str:
@@ -82,7 +85,8 @@ class Rule(RuleSettings):
 
     def scope(self, view: View) -> Sql:
         excluded = [e for e in (*self.exclude, *view.policy.audit.exclude) if e != Match()]
-        return (matching(view, self.match) & matching_any(view, excluded).is_not_true()).shared()
+        is_spared = matching_any(view, excluded, strict=True)
+        return (matching(view, self.match) & is_spared.is_not_true()).shared()
 
 
 class ClientRule(Rule):
@@ -90,17 +94,6 @@ class ClientRule(Rule):
     grouped_by = "caller"
 
     severity: Severity = "warning"
-
-
-def _matches_in(value: object) -> Iterator[Match]:
-    if isinstance(value, Match):
-        yield value
-    elif isinstance(value, BaseModel):
-        for _, child in value:
-            yield from _matches_in(child)
-    elif isinstance(value, tuple):
-        for child in value:
-            yield from _matches_in(child)
 
 
 def rules_of(policy: Policy) -> dict[str, Rule]:

@@ -1,17 +1,16 @@
 """Conventions that a client's requests must follow."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gateaudit.audit.rules.base import Check, ClientRule, Fault
 from gateaudit.audit.rules.conditions import all_captured, is_success
-from gateaudit.audit.rules.headers import HeaderName
 from gateaudit.core.sql import TRUE, all_of, any_of, column, concat, when
 from gateaudit.core.units import MINUTE, Duration
 from gateaudit.core.yaml_document import Many, Section
-from gateaudit.policies.match import Match
+from gateaudit.policies.match import HeaderName, Match
 from gateaudit.policies.matching import matching
 from gateaudit.policies.model import Policy
 from gateaudit.policies.patterns import Regex
@@ -28,11 +27,17 @@ class Convention(Section):
     expected: str = "as documented"
     """What the pattern stands for, in words."""
 
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not (self.required or self.forbidden or self.pattern):
+            raise ValueError("a convention needs `required`, `forbidden` or a `pattern`")
+        return self
+
     @property
     def probe(self) -> Probe | None:
         if self.pattern is None:
             return None
-        return Probe("request_header", "test", (self.header.lower(),), self.pattern)
+        return Probe("request_header", "test", (self.header,), self.pattern)
 
     def faults(self, view: View) -> Iterator[Fault]:
         applies, sent = matching(view, self.match), view.sent("request", self.header)
@@ -54,7 +59,7 @@ class Session(Section):
 
     @property
     def probes(self) -> tuple[Probe, Probe]:
-        names = (self.header.lower(),)
+        names = (self.header,)
         return Probe("request_header", "hash", names), Probe("response_header", "hash", names)
 
     def not_echoed(self, view: View) -> str:

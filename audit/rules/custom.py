@@ -1,13 +1,17 @@
 """A rule that the user writes as a SQL condition."""
 
+import re
 from typing import Annotated
 
 import duckdb
 from pydantic import AfterValidator
 
 from gateaudit.audit.rules.base import Check, Party, Rule
-from gateaudit.core.sql import TRUE, verbatim
+from gateaudit.core.sql import TRUE, any_of, verbatim
 from gateaudit.policies.view import View
+from gateaudit.store.schema import MASK
+
+_MAY_BE_MASKED = ("path", "query", "host", "tier", "error_code", "request_id", "correlation_id")
 
 
 def _condition(text: str) -> str:
@@ -42,4 +46,10 @@ class SqlRule(Rule):
 
     def check(self, view: View) -> Check:
         holds = verbatim(self.sql).cast("BOOLEAN").shared()
-        return Check(TRUE, holds.is_not_null(), [(holds, self.message or "the condition holds")])
+        read = [each for each in _MAY_BE_MASKED if re.search(rf"(?i)\b{each}\b", self.sql)]
+        return Check(
+            TRUE,
+            holds.is_not_null(),
+            [(holds, self.message or "the condition holds")],
+            hidden=holds.is_not_true() & any_of(view[each].contains(MASK) for each in read),
+        )

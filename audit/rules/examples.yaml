@@ -1,4 +1,5 @@
-# For each rule: a policy, logs that must fire it, and near misses that must not.
+# For each rule: a policy, logs that must fire it, near misses that must pass, and near misses that
+# it cannot check.
 # audit/examples.py says how to read a request. The tests run every one.
 leak.field:
   policy: {extends: bcs}
@@ -16,12 +17,21 @@ leak.field:
     with quotes as \u0022: [{response_body: '{"text": "{\u0022sign_url\u0022:1}"}'}]
     with letters escaped: [{response_body: '{"a": "{\"sign\\u005furl\":1}"}'}]
     in a form: [{response_body: access_token=x&scope=read}]
+    in brackets in a form: [{response_body: "user[access_token]=x"}]
+    as an XML attribute: [{response_body: '<user sign_url="x"/>'}]
+    as a CSV column: [{response_body: "id,Sign URL\n1,x\n"}]
+    in base64: [{response_body: eyJzaWduX3VybCI6ICJ4IiwgImlkIjogMX0=}]
   passes:
     a longer key: [{response_body: {has_private_key: true, refresh_token_expires_at: 1}}]
     the name as a value: [{response_body: {grant: refresh_token, all: [access_token]}}]
     the name in prose: [{response_body: {hint: 'field "access_token": never returned'}}]
     the admin zone: [{path: /admin/tokens, response_body: {token_hash: x}}]
     a request body: [{method: POST, request_body: {refresh_token: x}}]
+    an image: [{path: /api/v1/logo.png, response_body: null, response_bytes: 900}]
+  unchecked:
+    a cut body: [{response_body: '{"id": 1, "na'}]
+    a placeholder: [{response_body: "[binary data]"}]
+    compressed: [{response_body: H4sIAAAAAAAAA6tWKs5Mz4svLcpRslKqUKoFAJ8kdXMQAAAA}]
 
 leak.value:
   policy: {extends: bcs}
@@ -35,7 +45,12 @@ leak.value:
     an account number in a CSV export:
       - {path: "/api/v1/integration/statements/3/export?format=csv", response_body: "40702810900000054321,1"}
     a private key: [{response_body: {pem: "-----BEGIN RSA PRIVATE KEY-----"}}]
+    a password hash: [{response_body: {a: "$argon2id$v=19$m=65536,t=3,p=4$c29tZXNhbHQ$RdescudvJCsgt3ub"}}]
+    the request's own credential:
+      - {request_headers: {X-Api-Key: k3y-0f-the-caller}, response_body: {error: "bad key k3y-0f-the-caller"}}
   passes:
+    a login that returns a token:
+      - {method: POST, request_headers: {Authorization: null}, response_body: {token: Zq8vK2mXw9LrT4bNc7Hd}}
     a short prefix: [{response_body: {hint: bcs_0123}}]
     a masked number: [{response_body: {account: "40702***********4321"}}]
     a longer run: [{response_body: {id: a40702810900000054321, n: "407028109000000543210"}}]
@@ -43,6 +58,23 @@ leak.value:
       - path: /api/v1/integration/statements/3/export?format=json
         response_body: {account: "40702810900000054321"}
     a public key: [{response_body: {pem: "-----BEGIN PUBLIC KEY-----"}}]
+
+leak.trace:
+  policy: {}
+  fires:
+    Node: [{status: 500, response_body: {stack: "Error: x\n    at load (/srv/app/user.js:14:11)"}}]
+    Python: [{status: 500, response_body: "Traceback (most recent call last):\n  File ..."}]
+    Python frames as a list: [{response_body: {errors: ['File "/app/views.py", line 12, in get']}}]
+    Java: [{status: 500, response_body: {trace: "NullPointerException\n\tat com.shop.Cart.add(Cart.java:41)"}}]
+    .NET: [{status: 500, response_body: {detail: "at Shop.Cart.Add(Int32 id) in C:\\src\\Cart.cs:line 41"}}]
+    Ruby: [{status: 500, response_body: {trace: ["app/models/cart.rb:41:in `add'"]}}]
+    PHP: [{status: 500, response_body: "#0 /var/www/Cart.php(41): add()"}]
+    Go: [{status: 500, response_body: "goroutine 7 [running]:\nmain.add()"}]
+  passes:
+    prose: [{response_body: {note: "meet at noon (room 4:30:1), at 10:30:15"}}]
+    a file's name: [{response_body: {file: src/Cart.java, line: 41}}]
+  unchecked:
+    a cut body: [{status: 500, response_body: '{"message": "fai'}]
 
 header.missing:
   policy: {extends: finance-os}
@@ -56,6 +88,7 @@ header.missing:
       - response_headers: {x-ratelimit-limit: 60, X-RATELIMIT-REMAINING: 59, X-Ratelimit-Reset: 1800000030}
     a webhook: [{method: POST, path: /api/v1/webhooks/psp}]
     what the API did not write: [{status: 502}, {status: 504}, {status: 499}]
+  unchecked:
     headers that are not logged: [{response_headers: null}]
 
 header.value:
@@ -72,8 +105,22 @@ header.value:
       - {status: 429, response_headers: {Retry-After: 30}, response_body: {retry_after: 5}}
     an IETF field above its policy:
       - response_headers: {RateLimit: '"key";r=70;t=5', RateLimit-Policy: '"key";q=60;w=60'}
+    another dialect: [{response_headers: {X-Rate-Limit-Remaining: -4}}]
+    a Retry-After in milliseconds:
+      - {status: 429, response_headers: {Retry-After: 13560, X-RateLimit-Reset: 14}}
+    milliseconds that only their pace shows:
+      - {at: 0, status: 429, response_headers: {Retry-After: 9500}}
+      - {at: 2, status: 429, response_headers: {Retry-After: 7500}}
+      - {at: 3, status: 429, response_headers: {Retry-After: 6500}}
+      - {at: 7, status: 429, response_headers: {Retry-After: 2500}}
+    on a gateway's 503: [{status: 503, response_headers: {Retry-After: soon}}]
     a malformed IETF field: [{response_headers: {RateLimit: "limit=60, remaining=few"}}]
   passes:
+    unlimited: [{response_headers: {X-RateLimit-Limit: -1, X-RateLimit-Remaining: -1, X-RateLimit-Reset: 0}}]
+    the second of two IETF policies:
+      - response_headers: {RateLimit: '"day";r=90;t=3000', RateLimit-Policy: '"min";q=50;w=60,"day";q=900;w=86400'}
+    a long wait for a daily quota:
+      - {status: 429, response_headers: {Retry-After: 13560, X-RateLimit-Reset: 40}}
     a reset within the slack: [{response_headers: {X-RateLimit-Reset: 1800000061}}]
     a reset in milliseconds: [{response_headers: {X-RateLimit-Reset: 1800000030000}}]
     a reset as a delta: [{response_headers: {X-RateLimit-Reset: 30}}]
@@ -90,6 +137,51 @@ header.value:
     IETF fields:
       - response_headers: {RateLimit: '"key";r=12;t=25', RateLimit-Policy: '"key";q=60;w=60'}
       - response_headers: {RateLimit: "limit=60, remaining=12, reset=25", RateLimit-Policy: 60;w=60}
+
+header.untrue:
+  policy: {}
+  fires:
+    refused again after waiting as told:
+      - {status: 429, response_headers: {Retry-After: 5}}
+      - {at: 6, status: 429, response_headers: {Retry-After: 5}}
+    far short of the reset:
+      - status: 429
+        response_headers: {Retry-After: 10, X-RateLimit-Limit: 60, X-RateLimit-Remaining: 0, X-RateLimit-Reset: 40}
+    always the whole window:
+      - {at: 1, response_headers: {X-RateLimit-Remaining: 1, X-RateLimit-Reset: 1800000060}}
+      - {at: 40, times: 3, status: 429, response_headers: {Retry-After: 60, X-RateLimit-Reset: 1800000060}}
+  passes:
+    jitter:
+      - {at: 1, response_headers: {X-RateLimit-Remaining: 1, X-RateLimit-Reset: 1800000060}}
+      - {at: 40, status: 429, response_headers: {Retry-After: 25, X-RateLimit-Reset: 1800000060}}
+      - {at: 41, status: 429, response_headers: {Retry-After: 34, X-RateLimit-Reset: 1800000060}}
+      - {at: 61}
+    a penalty that grows:
+      - {at: 40, status: 429, response_headers: {Retry-After: 60, X-RateLimit-Reset: 1800000060}}
+      - {at: 45, status: 429, response_headers: {Retry-After: 120, X-RateLimit-Reset: 1800000060}}
+      - {at: 166}
+    a lock that outlasts the window:
+      - {at: 1, response_headers: {X-RateLimit-Remaining: 1, X-RateLimit-Reset: 1800000060}}
+      - {at: 40, status: 429, response_headers: {Retry-After: 60, X-RateLimit-Reset: 1800000060}}
+      - {at: 70, status: 429, response_headers: {Retry-After: 60, X-RateLimit-Reset: 1800000120}}
+    refused next by a daily limit:
+      - {status: 429, response_headers: {Retry-After: 5}}
+      - {at: 6, status: 429, response_headers: {Retry-After: 50000}}
+    refused by another limit than the advertised:
+      - status: 429
+        response_headers: {Retry-After: 1, X-RateLimit-Limit: 600, X-RateLimit-Remaining: 90, X-RateLimit-Reset: 40}
+    a bucket's next token:
+      - status: 429
+        response_headers: {Retry-After: 1, X-RateLimit-Limit: 60, X-RateLimit-Remaining: 0, X-RateLimit-Reset: 60}
+    served in between:
+      - {status: 429, response_headers: {Retry-After: 5}}
+      - {at: 6}
+      - {at: 7, status: 429, response_headers: {Retry-After: 5}}
+    only rounded down:
+      - {status: 429, response_headers: {Retry-After: 5}}
+      - {at: 5.1, status: 429, response_headers: {Retry-After: 0}}
+  unchecked:
+    headers that are not logged: [{status: 429, response_headers: null}]
 
 header.echo:
   policy: {extends: bcs}
@@ -110,6 +202,7 @@ error.shape:
     a whole error: [{status: 404, response_body: {error: {code: not_found, message: x}}}]
     the gateway's own page: [{status: 502, response_body: <h1>Bad Gateway</h1>}]
     no body by design: [{status: 404, method: HEAD, response_body: ""}]
+  unchecked:
     a cut body: [{status: 404, response_body: '{"error": {"co'}]
 
 size.unenforced:
@@ -155,6 +248,7 @@ status.unexpected:
   passes:
     no content: [{method: DELETE, path: /api/v1/mcp, status: 204}]
     a guest is turned away: [{request_headers: {Authorization: null}, status: 401}]
+  unchecked:
     a credential that the log withholds: [{request_headers: {Authorization: REDACTED}}]
 
 origin.unlisted:
@@ -181,8 +275,9 @@ limit.premature:
     quota left: [{times: 3}, {at: 10, status: 429}]
   passes:
     quota used up: [{times: 10}, {at: 20, status: 429}]
-    a window that began before the log: [{at: 30}, {at: 40, status: 429}]
     logged just before the last one served: [{times: 9}, {at: 20, status: 429}, {at: 20.001}]
+  unchecked:
+    a window that began before the log: [{at: 30}, {at: 40, status: 429}]
 
 limit.drift:
   policy: *ten_a_minute
@@ -290,10 +385,14 @@ retry.early:
     another URL: [*refused, {at: 5, path: "/api/v1/items?page=2"}]
     another caller: [*refused, {at: 5, caller: other}]
     another body: [{<<: *refused, method: POST, request_body: a}, {at: 5, method: POST, request_body: b}]
+    after ten minutes: [{status: 429, response_headers: {Retry-After: 3600}}, {at: 700}]
+    a wait that was told in milliseconds:
+      - {status: 429, response_headers: {Retry-After: 13560, X-RateLimit-Reset: 14}}
+      - {at: 14}
+  unchecked:
     bodies that are not logged:
       - {<<: *refused, method: POST, request_body: null}
       - {at: 5, method: POST, request_body: null}
-    after ten minutes: [{status: 429, response_headers: {Retry-After: 3600}}, {at: 700}]
 
 retry.no_backoff:
   policy: {extends: bcs}
@@ -331,9 +430,15 @@ retry.unsafe:
     under a new key after an error:
       - {<<: *create, status: 503}
       - &renewed {<<: *create, request_headers: {Idempotency-Key: op-000002}}
+    under a new key in the body:
+      - {method: POST, status: 504, request_body: {sum: 5, idempotency_key: op-000001}}
+      - {method: POST, request_body: {sum: 5, idempotency_key: op-000002}}
     under a new key after a refused replay: [*create, {<<: *create, status: 403}, *renewed]
   passes:
     under the same key: [{<<: *create, status: 500}, *create]
+    under the same key in the body:
+      - {method: POST, status: 504, request_body: {sum: 5, idempotency_key: op-000001}}
+      - {method: POST, request_body: {sum: 5, idempotency_key: op-000001}}
     a read: [{status: 500}, {}]
     a conflict put right: [{<<: *create, request_body: a}, {<<: *create, status: 409}, *renewed]
 
@@ -401,6 +506,7 @@ header.request:
       - {<<: *call, request_headers: {Content-Type: application/json, Mcp-Session-Id: s1}}
     a second initialize: [*initialize, {<<: *initialize, status: 429, response_headers: {}}]
     a POST with no body: [{method: POST}]
+  unchecked:
     a credential that the log withholds: [{request_headers: {Authorization: REDACTED}}]
 
 paging.small:

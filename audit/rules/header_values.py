@@ -4,26 +4,22 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from gateaudit.audit.rules.base import Check, Fault, Rule
-from gateaudit.audit.rules.conditions import all_captured, api_answered
+from gateaudit.audit.rules.conditions import api_answered
 from gateaudit.audit.rules.headers import header_value
-from gateaudit.core.sql import FALSE, TRUE, Sql, any_of, call, case, first_of, literal, when
+from gateaudit.core.headers import header_key
+from gateaudit.core.sql import Sql, any_of, call, case, literal, when
 from gateaudit.core.units import SECOND, Duration
+from gateaudit.ingest.capture.limit_headers import LIMIT_HEADERS, Advert, adverts, number, reset_us
 from gateaudit.ingest.parse.times import http_date_us
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
 from gateaudit.replay.algorithms.interface import algorithm_of
+from gateaudit.replay.delays import is_in_milliseconds
 from gateaudit.store.plan import Probe
+from gateaudit.store.schema import MASK
 
-_FAMILIES = ("X-RateLimit-", "RateLimit-")
-_HEADERS = (
-    *(family + word for family in _FAMILIES for word in ("Limit", "Remaining", "Reset")),
-    "RateLimit",
-    "RateLimit-Policy",
-    "Retry-After",
-)
-_NUMBER = r"^\s*(-?\d+(?:\.\d+)?)\s*(?:$|[,;])"
-# Go durations such as 6m0s, which some APIs send as the reset.
-_DURATION = r"^(?:[\d.]+(?:h|m|s|ms))+$"
+_HEADERS = (*LIMIT_HEADERS, "Retry-After")
+_USUAL = ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "Retry-After")
 
 
 class HeaderValue(Rule):
@@ -41,64 +37,56 @@ class HeaderValue(Rule):
         return map(header_value, _HEADERS)
 
     def check(self, view: View) -> Check:
-        probes = {name: header_value(name) for name in _HEADERS}
-        values = {name: view.snapshot.probe(probe) for name, probe in probes.items()}
-        logged = any_of(view.logged("response", each) for each in _HEADERS)
-        sent = any_of(each.is_not_null() for each in values.values())
-        applies = case([(sent, True), (logged & all_captured(view, probes.values()), False)])
-        return Check(api_answered(view) & applies, TRUE, list(self._faults(view, values)))
+        snapshot = view.snapshot
+        kept = {name: snapshot.probe(header_value(name)) for name in _HEADERS}
+        values = {name: when(~each.contains(MASK), each).shared() for name, each in kept.items()}
+        # A header that an earlier release did not keep matters only where it was sent.
+        unkept = any_of(
+            ~captured & view.sent("response", name).is_true()
+            for name in _HEADERS
+            if not (captured := snapshot.captured(header_value(name))).is_always(True)
+        ).shared()
+        sent = any_of(each.is_not_null() for each in kept.values()) | unkept
+        logged = any_of(view.logged("response", each) for each in _HEADERS if _is_seen(view, each))
+        # A gateway's refusal is often a 503, and what it sends with it must be right too.
+        applies = case([(sent, True), (logged | ~api_answered(view, self.match), False)])
+        hidden = any_of(each.contains(MASK) for each in kept.values())
+        return Check(applies, ~unkept, list(self._faults(view, values)), hidden=hidden)
 
     def _faults(self, view: View, values: dict[str, Sql]) -> Iterator[Fault]:
-        for family in _FAMILIES:
-            limit, remaining = values[f"{family}Limit"], values[f"{family}Remaining"]
-            yield from _not_a_count(f"{family}Limit", limit)
-            yield from _not_a_count(f"{family}Remaining", remaining)
-            yield _number(remaining) > _number(limit), f"{family}Remaining is above the limit"
-            unit = self.reset if family.startswith("X-") else "auto"
-            yield from self._reset_faults(view, f"{family}Reset", values[f"{family}Reset"], unit)
-        policy, delay = values["RateLimit-Policy"], values["Retry-After"]
-        yield from self._field_faults(view, values["RateLimit"], policy)
+        for advert in adverts(values.__getitem__):
+            is_limited = ~advert.is_unlimited.shared()
+            yield from ((is_limited & holds, text) for holds, text in self._of_advert(view, advert))
+        field, policy, delay = (values[e] for e in ("RateLimit", "RateLimit-Policy", "Retry-After"))
+        yield ~field.matches(r"(?:^|[;, ])(?:remaining|r|limit)=[^;, ]"), "RateLimit is malformed"
         well_formed = policy.matches(r"^\s*\d+\s*(?:[;,]|$)|;\s*q=\d+\s*(?:[;,]|$)")
         yield ~well_formed, "RateLimit-Policy is malformed"
         is_seconds = delay.matches(r"^\s*\d+\s*$")
         malformed = when(~is_seconds, http_date_us(delay).is_null())
         yield malformed, "Retry-After is neither whole seconds nor an HTTP date"
+        in_milliseconds = is_seconds & is_in_milliseconds(view.snapshot)
+        yield in_milliseconds, "Retry-After is in milliseconds"
         # A date is in whole seconds, and so is off by up to one more.
         apart = call("abs", view["retry_after_s"] - view["body_retry_after_s"])
-        yield apart > when(is_seconds, 1, 2), "Retry-After differs from the delay in the body"
+        differs = (apart > when(is_seconds, 1, 2)) & ~in_milliseconds
+        yield differs, "Retry-After differs from the delay in the body"
 
-    def _field_faults(self, view: View, text: Sql, policy: Sql) -> Iterator[Fault]:
-        """`limit=60, remaining=12, reset=25`, or in later drafts `"name";r=12;t=25`."""
-
-        def part(names: str, of: Sql = text) -> Sql:
-            return of.extract(rf"(?:^|[;, ])(?:{names})=([^;, ]*)")
-
-        remaining, limit = part("remaining|r"), part("limit")
-        yield text.is_not_null() & remaining.or_else(limit).is_null(), "RateLimit is malformed"
-        yield from _not_a_count("RateLimit's remaining", remaining)
-        yield from _not_a_count("RateLimit's limit", limit)
-        limit = limit.or_else(when(~policy.contains(","), part("q", policy)))
-        yield _number(remaining) > _number(limit), "RateLimit's remaining is above the limit"
-        yield from self._reset_faults(view, "RateLimit's reset", part("reset|t"), "delta")
-
-    def _reset_faults(self, view: View, name: str, text: Sql, unit: str) -> Iterator[Fault]:
-        number = _number(text)
-        epoch, delta = number * 1e6, view["end_us"] + number * 1e6
-        as_date = first_of(http_date_us(text), call("epoch_us", text.try_cast("TIMESTAMPTZ")))
-        sizes = [
-            (number >= 1e12, number * 1e3),
-            (number >= 1e9, epoch),
-            (number.is_not_null(), delta),
-        ]
-        moment = {"epoch": epoch, "delta": delta, "auto": case(sizes, as_date)}[unit]
-        other_form = text.matches(_DURATION) if unit == "auto" else FALSE
-        yield when(text.is_not_null() & moment.is_null(), ~other_form), f"{name} is not a number"
-        yield number < 0, f"{name} is negative"
-        yield (number >= 0) & (moment < view["time_us"] - self.slack), f"{name} is in the past"
+    def _of_advert(self, view: View, advert: Advert) -> Iterator[Fault]:
+        limit, remaining, reset = advert.names
+        yield from _not_a_count(limit, advert.limit)
+        yield from _not_a_count(remaining, advert.remaining)
+        yield number(advert.remaining) > number(advert.limit), f"{remaining} is above the limit"
+        unit = self.reset if advert.reset_unit == "stated" else advert.reset_unit
+        moment, value = reset_us(advert.reset, unit, view["end_us"]), number(advert.reset)
+        yield advert.reset.is_not_null() & moment.is_null(), f"{reset} is not a number"
+        yield value < 0, f"{reset} is negative"
+        is_past = moment < view["time_us"] - self.slack
+        yield (value >= 0).is_not_false() & is_past, f"{reset} is in the past"
         answered_us = view["end_us"] + view["resolution_us"] // SECOND * SECOND
-        yield moment > answered_us + self._window(view) + self.slack, f"{name} is beyond the window"
+        window_us = (advert.window_s * SECOND).or_else(self._window(view, number(advert.limit)))
+        yield moment > answered_us + window_us + self.slack, f"{reset} is beyond the window"
 
-    def _window(self, view: View) -> Sql:
+    def _window(self, view: View, advertised: Sql) -> Sql:
         """Headers may come from another limiter than the policy's, so the limit must fit."""
         if self.window is not None:
             return literal(self.window)
@@ -110,15 +98,15 @@ class HeaderValue(Rule):
                 span = round(periods * limit.period_us * (31 / 30 if limit.rate.calendar else 1))
                 span += limit.penalty.longest_us if limit.penalty else 0
                 longest[limit.quota] = max(longest.get(limit.quota, 0), span)
-        return case((view["advertised_limit"].eq(quota), span) for quota, span in longest.items())
+        return case((advertised.eq(quota), span) for quota, span in longest.items())
 
 
-def _number(text: Sql) -> Sql:
-    """Early drafts and Envoy send a list, whose first item is the number."""
-    plain = text.try_cast("DOUBLE")
-    return when(call("isfinite", plain), plain, text.extract(_NUMBER).try_cast("DOUBLE")).shared()
+def _is_seen(view: View, header: str) -> bool:
+    """Spares the query a test for each of the many dialects that no log has."""
+    traits = view.snapshot.traits
+    return header in _USUAL or any(header_key(header) in each.response_headers for each in traits)
 
 
 def _not_a_count(name: str, text: Sql) -> Iterator[Fault]:
-    yield text.is_not_null() & _number(text).is_null(), f"{name} is not a number"
-    yield _number(text) < 0, f"{name} is negative"
+    yield text.is_not_null() & number(text).is_null(), f"{name} is not a number"
+    yield number(text) < 0, f"{name} is negative"

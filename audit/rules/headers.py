@@ -6,27 +6,25 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from gateaudit.audit.rules.base import Check, Rule
-from gateaudit.audit.rules.conditions import api_answered
+from gateaudit.audit.rules.conditions import api_answered, asked_for
 from gateaudit.core.sql import Sql, all_of, any_of, concat, joined
 from gateaudit.core.yaml_document import Many, Section
-from gateaudit.policies.match import Match
+from gateaudit.policies.match import HeaderName, Match
 from gateaudit.policies.matching import matching
 from gateaudit.policies.model import Policy
 from gateaudit.policies.rule_settings import Severity
 from gateaudit.policies.view import View
 from gateaudit.store.plan import Probe
 
-HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
-
 
 def header_value(
     name: str, side: Literal["request_header", "response_header"] = "response_header"
 ) -> Probe:
-    return Probe(side, "value", (name.lower().replace("_", "-"),))
+    return Probe(side, "value", (name,))
 
 
 class Requirement(Section):
-    headers: Many[HeaderName]
+    headers: Annotated[Many[HeaderName], Field(min_length=1)]
     match: Match | None = None
 
     @model_validator(mode="before")
@@ -48,13 +46,13 @@ class HeaderMissing(Rule):
     def check(self, view: View) -> Check:
         conditions: dict[str, list[Sql]] = {}
         for each in self.require:
-            required = matching(view, each.match)
+            required = matching(view, each.match) & api_answered(view, self.match, each.match)
             for header in each.headers:
                 conditions.setdefault(header, []).append(required)
         wanted = {header: any_of(each) for header, each in conditions.items()}
         lacks = {name: each & ~view.sent("response", name) for name, each in wanted.items()}
         return Check(
-            api_answered(view) & any_of(wanted.values()),
+            any_of(wanted.values()),
             all_of(each.is_not_null() for each in lacks.values()),
             [(each, f"no {name}") for name, each in lacks.items()],
         )
@@ -68,12 +66,12 @@ class HeaderEcho(Rule):
     header: HeaderName = "X-Request-Id"
 
     def probes(self, policy: Policy) -> Iterable[Probe]:
-        return [Probe("request_header", "echo", (self.header.lower(),))]
+        return [Probe("request_header", "echo", (self.header,))]
 
     def check(self, view: View) -> Check:
         [probe] = self.probes(view.policy)
         return Check(
-            api_answered(view) & view.sent("request", self.header),
+            api_answered(view, self.match) & view.sent("request", self.header),
             view.logged("response", self.header) & view.snapshot.captured(probe),
             [(~view.snapshot.probe(probe), f"another {self.header}")],
         )
@@ -101,7 +99,8 @@ class WarningOperation(Rule):
         ]
         # The policy's own headers come first. A log that has those need not have the generic ones.
         checked = view.logged("response", self.headers[0])
-        applies = view.where_logged("status", view["status"].between(200, 399))
+        is_meant = view["status"].between(200, 399) | asked_for(view, self.match)
+        applies = view.where_logged("status", is_meant)
         return Check(
             applies, checked, faults, evidence=concat("correlation id ", view["correlation_id"])
         )

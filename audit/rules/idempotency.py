@@ -1,6 +1,10 @@
 """Idempotency keys: their form, where they are used, and what the server makes of a repeat."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
 
 from gateaudit.audit.rules.base import Check, ClientRule, Fault, Rule
 from gateaudit.audit.rules.conditions import (
@@ -10,20 +14,21 @@ from gateaudit.audit.rules.conditions import (
     is_success,
     succeeded,
 )
-from gateaudit.core.sql import TRUE, Sql, any_of, case, column, concat, joined
+from gateaudit.core.sql import TRUE, Sql, any_of, case, column, concat, first_of, joined
 from gateaudit.core.units import HOUR, Duration, format_duration
 from gateaudit.core.yaml_document import Many, Section
-from gateaudit.policies.match import Match
+from gateaudit.policies.match import BodyField, Match
 from gateaudit.policies.matching import matching, matching_any
 from gateaudit.policies.model import Policy
 from gateaudit.policies.patterns import Regex
 from gateaudit.policies.view import View
-from gateaudit.replay.retries import SAME_URL, body_identity, idempotency_key, idempotency_probe
+from gateaudit.replay.retries import SAME_URL, body_identity, idempotency_key, idempotency_probes
 from gateaudit.store.plan import Probe
 
 
 def _has_key(view: View) -> Sql:
-    return view.sent("request", view.policy.audit.idempotency_header)
+    in_header = view.sent("request", view.policy.audit.idempotency_header)
+    return in_header | idempotency_key(view).is_not_null()
 
 
 def _keyed_change(view: View) -> Sql:
@@ -33,44 +38,46 @@ def _keyed_change(view: View) -> Sql:
 class IdempotencyKey(ClientRule):
     summary = "An idempotency key is not of the allowed form"
     fix = "Use a stable key of the documented length and characters, such as a UUID."
-    needs = "the idempotency key header, ingested with this policy"
+    needs = "the idempotency key, ingested with this policy"
 
     pattern: Regex = r"[A-Za-z0-9._:-]{8,128}"
 
     def probes(self, policy: Policy) -> Iterable[Probe]:
         # The IETF draft quotes the key. Most clients do not.
         either = f'^(?:(?:{self.pattern})|"(?:{self.pattern})")$'
-        return [Probe("request_header", "test", (policy.audit.idempotency_header.lower(),), either)]
+        keys = idempotency_probes(policy)[:2]
+        return [*(replace(each, keep="test", pattern=either) for each in keys), *keys]
 
     def check(self, view: View) -> Check:
-        [probe] = self.probes(view.policy)
-        valid = view.snapshot.probe(probe)
+        tests = (each for each in self.probes(view.policy) if each.keep == "test")
+        valid = first_of(*map(view.snapshot.probe, tests))
         return Check(_has_key(view), valid.is_not_null(), [(~valid, "a malformed key")])
 
 
 class IdempotencyUnsupported(ClientRule):
     summary = "An idempotency key was sent where it protects nothing"
     fix = "Do not rely on the key here: read the result before repeating the request."
-    needs = "the idempotency key header"
+    needs = "the idempotency key"
     waits_for = ("unsupported", "supported")
 
     unsupported: Many[Match] = ()
     supported: Many[Match] = ()
     """If given, a key on any other change is a hit."""
 
+    def probes(self, policy: Policy) -> Iterable[Probe]:
+        return idempotency_probes(policy)
+
     def check(self, view: View) -> Check:
         useless = matching_any(view, self.unsupported)
         if self.supported:
-            useless = ~matching_any(view, self.supported)
+            useless |= ~matching_any(view, self.supported)
         text = joined(" ", ["a key on", view["method"], view["route"]])
         return Check(_keyed_change(view), useless.is_not_null(), [(useless, text)])
 
 
 class _KeyReuse(Rule):
-    lifetime: Duration = 24 * HOUR
-
     def probes(self, policy: Policy) -> Iterable[Probe]:
-        return [idempotency_probe(policy)]
+        return idempotency_probes(policy)
 
     def _check(self, view: View, checked: Sql, fault: Fault) -> Check:
         """The server keeps a key's first success, so each later one is compared with that."""
@@ -98,7 +105,7 @@ class _KeyReuse(Rule):
 class IdempotencyConflict(_KeyReuse):
     summary = "A key that was reused with another body was accepted"
     fix = "Keep a hash of the body with each key, and answer 409 when it differs."
-    needs = "the caller, the idempotency key header and whole request bodies"
+    needs = "the caller, the idempotency key and whole request bodies"
 
     def check(self, view: View) -> Check:
         fault = column("other_body"), "a key reused with another body"
@@ -108,7 +115,9 @@ class IdempotencyConflict(_KeyReuse):
 class IdempotencyExpired(_KeyReuse):
     summary = "A key that had expired was accepted"
     fix = "Remember expired keys, and answer 409 so that the client looks for the first result."
-    needs = "the caller and the idempotency key header"
+    needs = "the caller and the idempotency key"
+
+    lifetime: Duration = 24 * HOUR
 
     def check(self, view: View) -> Check:
         text = f"a key reused after {format_duration(self.lifetime)}"
@@ -121,8 +130,8 @@ class Operation(Section):
     """What makes two requests to one URL the same operation."""
 
     match: Match | None = None
-    fields: Many[str] = ()
-    """Of the request's body. With none, the idempotency key header is the key."""
+    fields: Many[BodyField] = ()
+    """Of the request's body. With none, the idempotency key is the key."""
     same_body: bool = True
 
     @property
@@ -138,17 +147,18 @@ class IdempotencyDuplicate(Rule):
     reads_bodies = True
 
     operations: Many[Operation] = ()
-    id_fields: Many[str] = ("id", "data.id")
+    id_fields: Annotated[Many[BodyField], Field(min_length=1)] = ("id", "data.id")
 
     def probes(self, policy: Policy) -> Iterable[Probe]:
-        keys = [each.probe or idempotency_probe(policy) for each in self.operations]
-        return [Probe("response_body", "hash", self.id_fields), *keys]
+        own = [each.probe for each in self.operations if each.probe]
+        return [Probe("response_body", "hash", self.id_fields), *own, *idempotency_probes(policy)]
 
     def check(self, view: View) -> Check:
         probes, body = list(self.probes(view.policy)), body_identity(view)
-        resource, *keys = map(view.snapshot.probe, probes)
+        resource = view.snapshot.probe(probes[0])
         is_one, identities = [], []
-        for operation, key in zip(self.operations, keys, strict=True):
+        for operation in self.operations:
+            key = view.snapshot.probe(operation.probe) if operation.probe else idempotency_key(view)
             changes = view.where_logged("method", is_change(view))
             keyed = changes if operation.fields else _keyed_change(view)
             is_one.append(keyed & matching(view, operation.match))

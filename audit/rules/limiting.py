@@ -5,13 +5,13 @@ from typing import Annotated
 from pydantic import Field
 
 from gateaudit.audit.rules.base import Check, Rule
-from gateaudit.core.sql import NULL, TRUE, Sql, Value, call, case, column, concat, literal, sql
-from gateaudit.policies.model import Policy
+from gateaudit.core.sql import TRUE, Sql, Table, call, case, column, concat, literal, sql
 from gateaudit.policies.rule_settings import Severity
 from gateaudit.policies.view import View
-from gateaudit.replay.judge import MOST_NEAR, Coverage, Judgement, judge
+from gateaudit.replay.judge import MOST_NEAR, Judgement, judge
 
 _LIMIT, _STATED = column("limit_name"), column("stated")
+_THE_LIMIT_IS = concat("the limit is ", _STATED)
 
 
 class LimitRule(Rule):
@@ -20,16 +20,20 @@ class LimitRule(Rule):
     judges_limits = True
     splits_by_caller = False
 
-    def is_on(self, policy: Policy) -> bool:
-        return self.enabled and any(each.quota is not None for each in policy.active_limits)
+    def _judgement(self, view: View) -> Judgement:
+        return _judgement(view, getattr(self, "prefer_advertised", None))
 
-    def _check(self, view: View, verdict: str, coverage: str, text: Value, evidence: Sql) -> Check:
-        judgement = _judgement(view, getattr(self, "prefer_advertised", None))
-        counted: Coverage = getattr(judgement, coverage)
-        own = f"FROM {judgement.table} WHERE verdict = {literal(verdict)}"
-        table = view.database.view_of(verdict, own, judgement)
-        coverage_of_all = counted.applicable, counted.checked
-        return Check(TRUE, TRUE, [(TRUE, text)], table, evidence, coverage=coverage_of_all)
+    def _given(self, view: View, verdict: str, columns: str = "*") -> Table:
+        judgement = self._judgement(view)
+        own = f"SELECT {columns} FROM {judgement.table} WHERE verdict = {literal(verdict)}"
+        return view.database.view_of(verdict, own, judgement)
+
+    def _outcomes(self, view: View, *, refused: bool) -> tuple[Sql, Sql]:
+        """Which of the served or of the refused requests it applies to, and could check."""
+        judgement = self._judgement(view)
+        is_refusal = view["status"].is_in(view.policy.refusal_statuses)
+        is_meant = view.where_logged("status", is_refusal if refused else ~is_refusal)
+        return judgement.is_limited & is_meant, judgement.is_known
 
 
 def _judgement(view: View, prefer_advertised: bool | None) -> Judgement:
@@ -54,27 +58,22 @@ class LimitUnenforced(_Enforcement):
     fix = "Check that the limiter covers these requests, and that all nodes share its counters."
 
     def check(self, view: View) -> Check:
-        return self._check(
-            view,
-            "unenforced",
-            "served",
-            concat("served beyond ", _LIMIT),
-            concat("the limit is ", _STATED),
-        )
+        faults = [(TRUE, concat("served beyond ", _LIMIT))]
+        applies, checked = self._outcomes(view, refused=False)
+        return Check(applies, checked, faults, self._given(view, "unenforced"), _THE_LIMIT_IS)
 
 
 class LimitPremature(_Enforcement):
     summary = "Requests were refused with quota left"
     fix = "Look for a second limit, another key, or traffic that this log does not show."
+    needs = f"{LimitRule.needs}, from the start of the window of each refusal"
 
     def check(self, view: View) -> Check:
-        return self._check(
-            view,
-            "premature",
-            "refused",
-            concat("refused within ", _LIMIT),
-            concat("the limit is ", _STATED),
-        )
+        faults = [(TRUE, concat("refused within ", _LIMIT))]
+        applies, checked = self._outcomes(view, refused=True)
+        if not (unjudged := self._given(view, "unjudged", "id")).is_empty:
+            checked &= ~unjudged.holds(view["id"])
+        return Check(applies, checked, faults, self._given(view, "premature"), _THE_LIMIT_IS)
 
 
 class LimitDrift(LimitRule):
@@ -95,7 +94,11 @@ class LimitDrift(LimitRule):
         text = concat("advertises ", advertised, " where ", _LIMIT, " allows ", _STATED)
         rate = concat(_LIMIT, ": ", advertised, "/", period)
         override = concat("callers: {", caller.cast("VARCHAR"), ": {limits: {", rate, "}}}")
-        return self._check(view, "drift", "advertised", text, override)
+        judgement = self._judgement(view)
+        checked = judgement.is_known & advertised.is_not_null()
+        return Check(
+            judgement.is_limited, checked, [(TRUE, text)], self._given(view, "drift"), override
+        )
 
 
 class LimitNear(LimitRule):
@@ -107,18 +110,18 @@ class LimitNear(LimitRule):
     within: Annotated[int, Field(ge=0, le=MOST_NEAR)] = 5
 
     def check(self, view: View) -> Check:
-        replayed = self._check(view, "near", "served", NULL, NULL)
+        replayed = self._given(view, "near")
         # Of a very small limit, every request is within a few of the end.
         within = sql("least({}, {})", self.within, (view["advertised_limit"] - 1) // 2)
         told = view["advertised_remaining"].between(0, within) & ~view.refused
         near = view.database.table_of(
             "near_limit",
             f"""
-            SELECT id, remaining FROM {replayed.joined} WHERE remaining <= {self.within}
+            SELECT id, remaining FROM {replayed} WHERE remaining <= {self.within}
             UNION ALL
             SELECT id, advertised_remaining FROM {view} WHERE {told}
             """,
         )
         faults = [(TRUE, f"within {self.within} requests of its limit")]
         left = concat(column("remaining"), " left")
-        return Check(TRUE, TRUE, faults, near, left, coverage=replayed.coverage)
+        return Check(*self._outcomes(view, refused=False), faults, near, left)

@@ -11,14 +11,17 @@ from gateaudit.audit.rules import (
     responses,
     retrying,
     structure,
+    untrue_delays,
 )
 from gateaudit.audit.rules.base import Rule
 
 KINDS: dict[str, type[Rule]] = {
     "leak.field": leaks.LeakField,
     "leak.value": leaks.LeakValue,
+    "leak.trace": leaks.LeakTrace,
     "header.missing": headers.HeaderMissing,
     "header.value": header_values.HeaderValue,
+    "header.untrue": untrue_delays.HeaderUntrue,
     "header.echo": headers.HeaderEcho,
     "error.shape": responses.ErrorShape,
     "size.unenforced": responses.SizeUnenforced,

@@ -1,33 +1,44 @@
 """Promises about one response: its error body, its encoding, its status, and what it accepted."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
 
 from gateaudit.audit.rules.base import Check, Fault, Rule
 from gateaudit.audit.rules.conditions import (
     all_captured,
     api_answered,
+    asked_for,
     has_body,
-    has_whole_body,
+    has_read_body,
     is_success,
+    may_have_body,
     succeeded,
 )
 from gateaudit.audit.rules.headers import header_value
 from gateaudit.core.sql import TRUE, Sql, any_of, call, case, concat, first_of, when
 from gateaudit.core.units import Size, Status
 from gateaudit.core.yaml_document import Many, Section
-from gateaudit.policies.match import Match
-from gateaudit.policies.matching import matching, matching_any, wildcards
+from gateaudit.policies.match import BodyField, Match
+from gateaudit.policies.matching import matching, matching_any, unless_masked
 from gateaudit.policies.model import Policy
+from gateaudit.policies.paths import wildcards
 from gateaudit.policies.view import View
 from gateaudit.store.plan import Probe
 
 
 class Shape(Section):
     match: Match | None = None
-    fields: Many[str] = ()
+    fields: Many[BodyField] = ()
     code: str | None = None
     """The value of `error.code`."""
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not self.fields and self.code is None:
+            raise ValueError("a shape needs `fields` or a `code`")
+        return self
 
 
 class ErrorShape(Rule):
@@ -41,20 +52,26 @@ class ErrorShape(Rule):
 
     def check(self, view: View) -> Check:
         faults: list[Fault] = []
+        applies, hidden, code = [], [], view["error_code"]
         for shape in self.shapes:
-            judged = has_whole_body(view) & matching(view, shape.match)
+            matches = self.match, shape.match
+            failed = view.where_logged(
+                "status", (view["status"] >= 400) | asked_for(view, *matches)
+            )
+            answered = api_answered(view, *matches) & may_have_body(view, *matches)
+            applies.append(own := (failed & answered & matching(view, shape.match)).shared())
+            judged = own & has_read_body(view)
             for name in shape.fields:
                 pointer = "/" + name.replace(".", "/")
                 kind = call("json_extract_string", view["response_shape"], pointer)
                 faults.append((judged & kind.eq("NULL").is_not_false(), f"no {name}"))
             if shape.code is not None:
-                wrong = judged & view["error_code"].eq(shape.code).is_not_true()
-                faults.append((wrong, f"error.code is not {shape.code}"))
-        failed = view.where_logged("status", view["status"] >= 400)
-        shaped = matching_any(view, (each.match for each in self.shapes))
-        applies = failed & api_answered(view) & has_body(view) & shaped
+                is_right = unless_masked(code, code.eq(shape.code))
+                faults.append((judged & ~is_right, f"error.code is not {shape.code}"))
+                hidden.append(judged & is_right.is_null())
+        evidence = concat("status ", view["status"])
         return Check(
-            applies, has_whole_body(view), faults, evidence=concat("status ", view["status"])
+            any_of(applies), has_read_body(view), faults, evidence=evidence, hidden=any_of(hidden)
         )
 
 
@@ -96,7 +113,7 @@ class SizeUnenforced(Rule):
 
 class Export(Section):
     match: Match
-    charset: Many[str]
+    charset: Annotated[Many[str], Field(min_length=1)]
     """The spellings of the one that is promised."""
     must_state: bool = False
     delimiter: Literal[","] | None = None
@@ -142,7 +159,9 @@ class EncodingWrong(Rule):
             faults += [(condition & test, text) for test, text in _export_faults(export, view)]
         captured = all_captured(view, self.probes(view.policy))
         return Check(
-            api_answered(view) & has_body(view) & any_of([is_json, *exported]),
+            api_answered(view, self.match)
+            & has_body(view, self.match)
+            & any_of([is_json, *exported]),
             typed & view["response_body_state"].is_not_null() & captured,
             faults,
         )
@@ -172,7 +191,7 @@ def _export_faults(export: Export, view: View) -> Iterator[Fault]:
 
 class Expectation(Section):
     match: Match | None = None
-    never: Many[Status]
+    never: Annotated[Many[Status], Field(min_length=1)]
     allowed: Many[Status] = ()
     """Exceptions to `never`."""
     reason: str = ""
@@ -215,9 +234,13 @@ class OriginUnlisted(Rule):
         [probe] = self.probes(view.policy)
         origin = call("rtrim", view.snapshot.probe(probe).lower(), "/")
         listed = wildcards((each.lower().rstrip("/") for each in self.allowed), "[^/]*")
+        is_listed = when(
+            origin.is_not_null(), unless_masked(origin, origin.matches(f"^(?:{listed})$"))
+        )
         is_preflight = view["method"].eq("OPTIONS")
         return Check(
             succeeded(view) & view.sent("request", "Origin") & is_preflight.is_not_true(),
             view.snapshot.captured(probe),
-            [(~origin.matches(f"^(?:{listed})$"), concat("the origin ", origin))],
+            [(~is_listed, concat("the origin ", origin))],
+            hidden=origin.is_not_null() & is_listed.is_null(),
         )

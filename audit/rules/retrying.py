@@ -8,16 +8,16 @@ from pydantic import Field
 
 from gateaudit.audit.rules.base import Check, ClientRule, Fault
 from gateaudit.audit.rules.conditions import all_captured, is_change, is_success
-from gateaudit.audit.rules.headers import HeaderName
 from gateaudit.core.sql import FALSE, TRUE, Sql, any_of, call, case, column, concat, when
 from gateaudit.core.units import SECOND, Duration, Status
 from gateaudit.core.yaml_document import Many
+from gateaudit.policies.match import HeaderName
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
 from gateaudit.replay.retries import (
     body_identity,
     idempotency_key,
-    idempotency_probe,
+    idempotency_probes,
     is_traceable,
     link_retries,
 )
@@ -37,7 +37,7 @@ class RetryRule(ClientRule):
     needs = "the caller, and for requests with a body either that body or an idempotency key"
 
     def probes(self, policy: Policy) -> Iterable[Probe]:
-        return [idempotency_probe(policy)]
+        return idempotency_probes(policy)
 
 
 class _AfterRefusal(RetryRule):
@@ -151,7 +151,7 @@ class RetryUnsafe(RetryRule):
         faults: list[Fault] = [(earlier_status >= 500, "a change repeated after a server error")]
         if self.keys_protect:
             logged = view.logged("request", view.policy.audit.idempotency_header)
-            knows_key = logged & all_captured(view, self.probes(view.policy))
+            knows_key = (logged | key.is_not_null()) & all_captured(view, self.probes(view.policy))
             blind = (earlier_status >= 500) & knows_key & key.eq(earlier_key).is_not_true()
             renewed = (earlier_status < 500) & key.ne(earlier_key)
             faults = [

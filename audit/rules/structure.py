@@ -1,22 +1,32 @@
 """Changes over time that break clients within one version of an API."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import Field
+import pyarrow as pa
+from pydantic import BaseModel, Field
 
+from gateaudit.audit.promises import Promises
 from gateaudit.audit.rules.base import Check, Rule
 from gateaudit.audit.rules.conditions import has_body, has_whole_body, succeeded
-from gateaudit.core.sql import TRUE, Table, column, when
+from gateaudit.core.sql import TRUE, Database, Table, call, column, joined, when
 from gateaudit.core.units import DAY, Duration
 from gateaudit.policies.view import View
+from gateaudit.store.stretches import is_no_stray
 
 # Parameters such as `expand` or `fields` change the body by design, so they are compared apart.
 _SHAPING = r"(?:^|&)(?:fields|expand|include|select|view|format)=[^&]*"
 _QUERY = column("query")
-_PARAMETERS = when(_QUERY.matches(_SHAPING), _QUERY.extract_all(_SHAPING, 0).cast("VARCHAR"))
-_ENDPOINT = f"hash(method, host, route, {_PARAMETERS})"
+_PARAMETERS = when(
+    _QUERY.matches(_SHAPING),
+    call("ltrim", call("array_to_string", _QUERY.extract_all(_SHAPING, 0), ""), "&"),
+)
+_ENDPOINT = joined(" ", [*map(column, ("method", "host", "route", "api_version")), _PARAMETERS])
 _VERSION = column("route").extract(r"/v(\d+)(?:/|$)").try_cast("INTEGER").or_else(0)
 _SUCCESS = column("status").between(200, 299)
+_SERVED = f"{_SUCCESS} AND response_shape IS NOT NULL"
+# What a baseline kept is taken to have been seen at this time, before any log.
+_EARLIER_US = -1
 
 
 class SchemaBreaking(Rule):
@@ -32,17 +42,27 @@ class SchemaBreaking(Rule):
     """How long a version must keep working after the first use of the next."""
 
     def check(self, view: View) -> Check:
-        database, own = view.database, f"(FROM {view} WHERE {self.scope(view)})"
+        return self.check_since(view, Promises())
+
+    def check_since(self, view: View, earlier: Promises) -> Check:
+        database, own = view.database, self._requests(view)
+        routes = _table(database, earlier.routes, method="VARCHAR", route="VARCHAR")
         history = database.table_of(
             "route_history",
             f"""
-            SELECT method, route,
-                count(*) FILTER ({_SUCCESS}) AS served,
-                count(*) FILTER (status IN (404, 405, 410, 501)) AS missing,
-                min(time_us) AS first_us,
-                max(time_us) FILTER ({_SUCCESS}) AS last_served_us
-            FROM {own}
-            GROUP BY ALL HAVING served > 0
+            SELECT method, route, sum(served) AS served, sum(missing) AS missing,
+                min(first_us) AS first_us, max(last_served_us) AS last_served_us
+            FROM (
+                SELECT method, route,
+                    count(*) FILTER ({_SUCCESS}) AS served,
+                    count(*) FILTER (status IN (404, 405, 410, 501)) AS missing,
+                    min(time_us) AS first_us,
+                    max(time_us) FILTER ({_SUCCESS}) AS last_served_us
+                FROM {own} GROUP BY ALL
+                UNION ALL
+                SELECT method, route, {self.evidence}, 0, NULL, {_EARLIER_US} FROM {routes}
+            )
+            GROUP BY ALL HAVING sum(served) > 0
             """,
         )
         most = database.row(
@@ -52,19 +72,50 @@ class SchemaBreaking(Rule):
         if (most["missing"] or 0) >= self.evidence:
             found.append(self._routes_gone(own, history))
         if not view["response_shape"].is_absent and (most["served"] or 0) >= 2 * self.evidence:
-            found.append(self._fields_changed(own))
+            texts = dict.fromkeys(("endpoint", "field", "parent", "kind"), "VARCHAR")
+            fields = _table(database, earlier.fields, **texts, optional="BOOLEAN")
+            found.append(self._fields_changed(own, fields))
         if not view["error_code"].is_absent:
-            found.append(self._codes_moved(own))
+            codes = _table(
+                database, earlier.codes, version="INT", error_code="VARCHAR", status="INT"
+            )
+            found.append(self._codes_moved(own, codes))
         changes = database.table_of(
             "changes_by_request",
             f"SELECT id, string_agg(DISTINCT change, ', ' ORDER BY change) AS change FROM {found} "
             "GROUP BY id",
         )
-        applies = succeeded(view) & has_body(view)
-        if not view["response_body_state"].is_absent:
-            busy = f"SELECT route FROM {history} WHERE served >= {2 * self.evidence}"
-            applies &= database.table_of("busy_routes", busy).holds(view["route"])
+        busy = f"SELECT route FROM {history} WHERE served >= {2 * self.evidence}"
+        is_busy = database.table_of("busy_routes", busy).holds(view["route"]).is_true()
+        has_bodies = view.snapshot.comes_from(lambda source: source.traits.has_bodies)
+        applies = succeeded(view) & has_body(view, self.match) & (is_busy | ~has_bodies)
         return Check(applies, has_whole_body(view), [(TRUE, column("change"))], changes)
+
+    def promises(self, view: View) -> Promises:
+        own, enough = self._requests(view), f"HAVING count(*) >= {self.evidence} ORDER BY ALL"
+        queries = {
+            "fields": f"""
+                WITH {_fields_of_shapes(own, f"sum(n) OVER by_endpoint >= {self.evidence}")},
+                totals AS (
+                    SELECT endpoint, field, parent, sum(n) AS n, list(DISTINCT kind) AS kinds,
+                        sum(n) FILTER (kind = 'an object') AS objects
+                    FROM seen GROUP BY ALL
+                )
+                SELECT f.endpoint, f.field, f.parent, unnest(f.kinds) AS kind,
+                    coalesce(f.n < p.objects, false) AS optional
+                FROM totals f JOIN totals p ON p.endpoint = f.endpoint AND p.field = f.parent
+                WHERE f.n >= {self.evidence}
+                ORDER BY ALL
+            """,
+            "routes": f"SELECT method, route FROM {own} WHERE {_SUCCESS} AND route IS NOT NULL "
+            f"GROUP BY ALL {enough}",
+            "codes": f"SELECT {_VERSION} AS version, error_code, status FROM {own} "
+            f"WHERE error_code IS NOT NULL GROUP BY ALL {enough}",
+        }
+        return Promises.model_validate({n: view.database.rows(each) for n, each in queries.items()})
+
+    def _requests(self, view: View) -> str:
+        return f"(FROM {view} WHERE {self.scope(view) & is_no_stray(view.snapshot)})"
 
     def _succeeds(self, before: str, after: str) -> str:
         """One state gave way to the other. They may overlap a little, as in a rolling release."""
@@ -75,28 +126,20 @@ class SchemaBreaking(Rule):
             f"AND {before}.last_us - {after}.first_us <= {shorter} / 10"
         )
 
-    def _fields_changed(self, own: str) -> str:
+    def _fields_changed(self, own: str, earlier: Table) -> str:
         totals = "sum(n) AS n, min(first_us) AS first_us, max(last_us) AS last_us"
-        served = f"{_SUCCESS} AND response_shape IS NOT NULL"
+        may_have_changed = (
+            f"endpoint IN (SELECT endpoint FROM {earlier}) OR count(*) OVER by_endpoint > 1 "
+            f"AND sum(n) OVER by_endpoint >= {2 * self.evidence}"
+        )
         return f"""
-            WITH shapes AS (
-                SELECT {_ENDPOINT} AS endpoint, response_shape AS shape, count(*) AS n,
-                    min(time_us) AS first_us, max(time_us) AS last_us
-                FROM {own} WHERE {served} GROUP BY endpoint, shape
-                QUALIFY count(*) OVER (PARTITION BY endpoint) > 1
-                    AND sum(n) OVER (PARTITION BY endpoint) >= {2 * self.evidence}
-            ), fields AS (
-                SELECT endpoint, hash(shape) AS shape, n, first_us, last_us, node.fullkey AS field,
-                    node.path AS parent,
-                    CASE
-                        WHEN node.type = 'OBJECT' THEN 'an object'
-                        WHEN node.type = 'ARRAY' THEN 'a list'
-                        WHEN (node.value ->> '$') = 'VARCHAR' THEN 'text'
-                        WHEN (node.value ->> '$') = 'BOOLEAN' THEN 'a boolean'
-                        WHEN (node.value ->> '$') NOT IN ('NULL', 'JSON') THEN 'a number'
-                    END AS kind
-                FROM shapes, json_tree(shapes.shape) AS node
-                WHERE NOT contains(node.fullkey, '{{id}}')
+            WITH {_fields_of_shapes(own, may_have_changed)},
+            fields AS (
+                SELECT *, false AS optional FROM seen
+                UNION ALL BY NAME
+                SELECT *, 0::UBIGINT AS shape, {self.evidence} AS n,
+                    {_EARLIER_US} AS first_us, {_EARLIER_US} AS last_us
+                FROM {earlier}
             ), kinds AS (
                 SELECT endpoint, field, kind, {totals} FROM fields WHERE kind IS NOT NULL
                 GROUP BY ALL
@@ -106,11 +149,14 @@ class SchemaBreaking(Rule):
             ), lasting AS (
                 -- A field that is younger than its parent was added, and so may be optional.
                 SELECT a.*
-                FROM (SELECT endpoint, field, parent, {totals} FROM fields GROUP BY ALL) a
+                FROM (
+                    SELECT endpoint, field, parent, {totals} FROM fields
+                    GROUP BY ALL HAVING NOT bool_or(optional)
+                ) a
                 JOIN kinds p ON p.endpoint = a.endpoint AND p.field = a.parent
                     AND p.kind = 'an object'
                 WHERE a.first_us = p.first_us AND a.last_us < p.last_us AND a.field <> '$'
-                    AND a.n >= {self.evidence} AND p.n - a.n >= {self.evidence}
+                    AND a.n >= {self.evidence}
             ), lacking AS (
                 SELECT a.endpoint, a.field, p.shape, p.n, p.first_us, p.last_us FROM lasting a
                 JOIN fields p ON p.endpoint = a.endpoint AND p.field = a.parent
@@ -131,7 +177,7 @@ class SchemaBreaking(Rule):
                 JOIN vanished USING (endpoint, field)
             )
             SELECT id, replace(change, '$.', '') AS change FROM changed JOIN {own}
-                ON endpoint = {_ENDPOINT} AND shape = hash(response_shape) WHERE {served}
+                ON endpoint = {_ENDPOINT} AND shape = hash(response_shape) WHERE {_SERVED}
         """
 
     def _routes_gone(self, own: str, history: Table) -> str:
@@ -155,12 +201,18 @@ class SchemaBreaking(Rule):
             )
         """
 
-    def _codes_moved(self, own: str) -> str:
+    def _codes_moved(self, own: str, earlier: Table) -> str:
         errors = f"(SELECT *, {_VERSION} AS version FROM {own} WHERE error_code IS NOT NULL)"
         return f"""
             WITH codes AS (
-                SELECT version, error_code, status, count(*) AS n, min(time_us) AS first_us,
-                    max(time_us) AS last_us FROM {errors} GROUP BY ALL
+                SELECT version, error_code, status, sum(n) AS n, min(time_us) AS first_us,
+                    max(time_us) AS last_us
+                FROM (
+                    SELECT version, error_code, status, 1 AS n, time_us FROM {errors}
+                    UNION ALL
+                    SELECT *, {self.evidence}, {_EARLIER_US} FROM {earlier}
+                )
+                GROUP BY ALL
             )
             SELECT id,
                 format('the code {{}} moved from status {{}} to {{}}', error_code, was, status)
@@ -171,3 +223,35 @@ class SchemaBreaking(Rule):
                 WHERE {self._succeeds("a", "b")}
             ) USING (version, error_code, status)
         """
+
+
+def _fields_of_shapes(requests: str, is_wanted: str) -> str:
+    """The tables `shapes`, with each endpoint's distinct ones, and `seen`, with their fields."""
+    return f"""
+        shapes AS (
+            SELECT {_ENDPOINT} AS endpoint, response_shape AS shape, count(*) AS n,
+                min(time_us) AS first_us, max(time_us) AS last_us
+            FROM {requests} WHERE {_SERVED} GROUP BY endpoint, shape
+            WINDOW by_endpoint AS (PARTITION BY endpoint)
+            QUALIFY {is_wanted}
+        ), seen AS (
+            SELECT endpoint, hash(shape) AS shape, n, first_us, last_us, node.fullkey AS field,
+                node.path AS parent,
+                CASE
+                    WHEN node.type = 'OBJECT' THEN 'an object'
+                    WHEN node.type = 'ARRAY' THEN 'a list'
+                    WHEN (node.value ->> '$') = 'VARCHAR' THEN 'text'
+                    WHEN (node.value ->> '$') = 'BOOLEAN' THEN 'a boolean'
+                    WHEN (node.value ->> '$') NOT IN ('NULL', 'JSON') THEN 'a number'
+                END AS kind
+            FROM shapes, json_tree(shapes.shape) AS node
+            WHERE NOT contains(node.fullkey, '{{id}}')
+        )
+    """
+
+
+def _table(database: Database, rows: Sequence[BaseModel], **columns: str) -> Table:
+    table = database.empty_table("promises", columns)
+    if rows:
+        table.append(pa.Table.from_pylist([each.model_dump() for each in rows]))
+    return table

@@ -154,6 +154,10 @@ class Table:
         """Whether the value is in this table's only column."""
         return value if value.is_absent else composed(["(", value, " IN (FROM ", self, "))"])
 
+    def lookup(self, key: Sql) -> Sql:
+        """For a table of `key` and `value`: the value under that key, or NULL."""
+        return composed(["(SELECT value FROM ", self, " WHERE key = ", key, ")"])
+
     @property
     def is_empty(self) -> bool:
         return not self._database.has_rows(self)

@@ -38,11 +38,12 @@ widgets.table(
     [
         {
             "rule": name,
-            "status": r.status,
+            "status": r.label,
             "checked": r.checked,
             "applicable": r.applicable,
             "cut_bodies": r.cut_bodies,
             "what_to_log": r.to_log,
+            "not_checked": r.unchecked_places,
         }
         for name, r in rules
     ],

@@ -5,7 +5,7 @@ import streamlit as st
 from gateaudit.dashboard import context, widgets
 from gateaudit.policies.rule_settings import SEVERITIES
 from gateaudit.reports import figures
-from gateaudit.reports.audit import details, headline, verdict
+from gateaudit.reports.audit import details, headline
 from gateaudit.reports.html import to_html
 from gateaudit.reports.questions.findings import narrowed, requests_of, trends
 from gateaudit.reports.questions.traffic import timeline
@@ -22,7 +22,7 @@ with st.container(horizontal=True, vertical_alignment="center"):
         "text/html",
         on_click="ignore",
     )
-st.caption(verdict(audit))
+st.caption(audit.verdict.headline)
 by_rule, by_severity, by_side = st.columns(3)
 findings = narrowed(
     audit,

@@ -10,11 +10,9 @@ from gateaudit.core.times import from_us
 from gateaudit.dashboard import context, stores, widgets
 from gateaudit.policies.view import View
 from gateaudit.reports import figures
-from gateaudit.reports.audit import verdict
 from gateaudit.reports.document import Percent, cell, change
 from gateaudit.reports.questions import traffic
 from gateaudit.reports.questions.usage import Usage
-from gateaudit.store.health import health_of
 
 BUCKETS = 100
 chosen = context.current()
@@ -93,15 +91,8 @@ unchecked = [
 ]
 clean = banner.info if unchecked else banner.success
 show = {CLEAN: clean, FINDINGS: banner.error}.get(audit.exit_code, banner.warning)
-show(
-    f"**{verdict(audit)}**"
-    + (
-        f" · {len(unchecked)} of {len(audit.rules)} rules could not be fully checked"
-        if unchecked
-        else ""
-    )
-)
-if unchecked or health_of(audit.snapshot).problems:
+show(f"**{audit.verdict.headline}**")
+if unchecked or audit.verdict.input_problems or audit.notes:
     st.subheader("Could not be checked", anchor=False)
-    widgets.lines(health_of(audit.snapshot).problems)
+    widgets.lines([*audit.verdict.input_problems, *audit.notes])
     widgets.table(unchecked)

@@ -15,16 +15,19 @@ _BAD_BYTE = "\ufffd"
 _BASE64 = r'^"?[\w+/-]{8}[\w+/\r\n-]*={0,2}"?\s*$'
 _OPENS_JSON = r"^\s*[{\[]"
 FORM = r"^[\w.%\[\]+-]+=[^\s&]*(?:&[^\s&]*)*\s*$"
-_CELL = r'"?[\pL_\x{FFFD}][\pL\pN_ .()/#\x{FFFD}-]{0,63}"?'
+# Anything beyond ASCII counts as a letter. Real Unicode classes take RE2 most of a second to build.
+_LETTERS = r"A-Za-z\x{80}-\x{10FFFF}"
+_CELL = rf'"?[{_LETTERS}_][{_LETTERS}\d_ .()/#-]*"?'
+_MOST_WORDS_BYTES = 200
 TABLE_HEADER = rf"^({_CELL}(?:[,;\t|] ?{_CELL})+)\r?\n"
 ASSIGNMENTS = r"^(?:[^\s=<{]+(?:=[^\n]*)?\r?\n)*[^\s=<{]+=[^\n]*(?:\r?\n[^\s=<{]*(?:=[^\n]*)?\r?)*$"
 _EVENT_STREAM = r"^(?:(?:data: ?[{\[].*|(?:event|id|retry)?:.*|\r?)(?:\n|$))+$"
-_FEW_WORDS = r"""^["']?[\pL\pN .,!?'()-]{1,200}["']?\s*$"""
+_FEW_WORDS = rf"""^["']?[{_LETTERS}\d .,!?'()-]+["']?\s*$"""
 _MEDIA = r"^(?:.PNG\r?\n|%PDF-|GIF8[79]a|.{1,8}JFIF|RIFF|wOF[F2]|PK\x03\x04)"
 _PLACEHOLDER = (
-    r"(?i)^.{0,60}\b(?:binary|omitted|truncated|redacted|filtered|suppressed|elided|hidden|masked"
+    r"(?i)^.*\b(?:binary|omitted|truncated|redacted|filtered|suppressed|elided|hidden|masked"
     r"|skipped|removed|not (?:logged|captured|recorded|available)|bytes|body|stream|buffer"
-    r"|compressed|gzip|object)\b.{0,60}$"
+    r"|compressed|gzip|object)\b.*$"
 )
 _ENCODED = (
     r"""\\x[0-9A-Fa-f]{2}|^b['"]|^"?[\w+/%\r\n.-]{20,}={0,2}"?\s*$|^(?:[0-9A-Fa-f]{2}[ ,]){12}"""
@@ -143,11 +146,12 @@ def _understanding(text: Sql, is_json: Sql, is_exact: Sql) -> Sql:
                 when(_wraps_bytes(text), "unread", "whole"),
             ),
             (closes_root | is_one_element, "whole"),
-            (~is_exact & text.matches(_PLACEHOLDER), "unread"),
+            (~is_exact & (text.size() <= _MOST_WORDS_BYTES) & text.matches(_PLACEHOLDER), "unread"),
             (text.matches(_ENCODED), "unread"),
             (root.is_not_null(), when(is_exact, "whole", "cut")),
             (text.matches(rf"{_OPENS_JSON}(?s:.*)[}}\]]\s*$|{_EVENT_STREAM}"), "whole"),
-            (text.matches(f"{FORM}|{TABLE_HEADER}|{ASSIGNMENTS}|{_FEW_WORDS}"), "whole"),
+            (text.matches(f"{FORM}|{TABLE_HEADER}|{ASSIGNMENTS}"), "whole"),
+            ((text.size() <= _MOST_WORDS_BYTES) & text.matches(_FEW_WORDS), "whole"),
             (text.matches(r"[\w+/%-]{60}"), "unread"),
         ],
         "text",

@@ -1,13 +1,14 @@
 """Every form of the credential that a request came with, so that none of them is kept anywhere."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 from gateaudit.core.sql import NULL, Sql, any_of, first_of, joined, when
 from gateaudit.ingest.capture.callers import API_KEY_HEADERS, basic_pair
 from gateaudit.ingest.capture.masking import is_distinctive, worth_masking
 from gateaudit.ingest.capture.urls import key_in_query
 from gateaudit.ingest.parse.fields import Fields
+from gateaudit.store.schema import MASK
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,18 @@ class OwnCredentials:
     in_query: Sql
 
     @cached_property
-    def listed(self) -> Sql:
-        """All of them as a list, or NULL if there are none."""
-        return self.joined.split("\x1f").shared()
+    def _every(self) -> list[Sql]:
+        return [each for each in (*self.secrets, self.in_query, *self.users) if not each.is_absent]
 
     @cached_property
     def joined(self) -> Sql:
-        every = [e for e in (*self.secrets, self.in_query, *self.users) if not e.is_absent]
-        return joined("\x1f", every).unless("").shared() if every else NULL
+        """All of them, or NULL if there are none. Few rows need it, so it is not shared."""
+        return joined("\x1f", self._every).unless("") if self._every else NULL
+
+    def masked_in(self, text: Sql) -> Sql:
+        text = text.shared()
+        has_one = any_of(text.contains(each) for each in self._every)
+        return when(has_one, reduce(_without, self._every, text), text)
 
     def are_in(self, text: Sql, *, distinctive: bool) -> Sql:
         """With `distinctive`, only a secret that could not be there by chance counts."""
@@ -38,6 +43,10 @@ class OwnCredentials:
 
     def are_echoed_in(self, text: Sql) -> Sql:
         return replace(self, secrets=[*self.secrets, self.in_query]).are_in(text, distinctive=True)
+
+
+def _without(text: Sql, credential: Sql) -> Sql:
+    return text.replace(credential.or_else(MASK), MASK)
 
 
 def own_credentials(fields: Fields, basic_user_is_name: bool) -> OwnCredentials:

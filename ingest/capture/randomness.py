@@ -24,7 +24,7 @@ LEAST_LENGTH = 20
 _LEAST_VALUE_LENGTH = 12
 MAYBE_RANDOM = (
     r"[A-Za-z0-9]{20}|[g-zG-Z_+][\w+-]{19}|[\w+-]{19}[g-zG-Z_+]|[\w+-]{9}[g-zG-Z_+][\w+-]{10}"
-    rf"|=[\w+-]{{{_LEAST_VALUE_LENGTH}}}|[A-Z].*/.*[A-Z]"
+    rf"|=[\w+-]{{{_LEAST_VALUE_LENGTH}}}|[A-Z][\w+/]{{2,}}[A-Z]"
 )
 """A quick test that every text with a random run passes, and a path with only a UUID does not."""
 
@@ -73,6 +73,8 @@ _KIND_BITS = (
 _HOLDS = np.array([1] * 6 + [2] * 20 + [4] * 6 + [8] * 20 + [16] * 10 + [32] * 3 + [0], np.uint8)
 # A long run is masked unless it is clearly text, and a short value only if it is clearly random.
 _LONG_MARGIN_BITS, _SHORT_MARGIN_BITS = -3.0, 2.0
+# With both letter cases the alphabet is large, which puts real words much further below random.
+_MIXED_MARGIN_BITS = -12.0
 
 
 def _kind(code: int) -> int:
@@ -167,7 +169,10 @@ def without_random(texts: pa.Array) -> pa.Array:
 def _random_spans(text: _Bytes) -> tuple[Integers, Integers]:
     starts, ends = text.runs(text.codes < _OTHER)
     lengths, surplus = ends - starts, text.surplus(starts, ends)
-    is_random = (lengths >= LEAST_LENGTH) & (surplus > _LONG_MARGIN_BITS)
+    margins = np.where(
+        _has_both_cases(text.holds(starts, ends)), _MIXED_MARGIN_BITS, _LONG_MARGIN_BITS
+    )
+    is_random = (lengths >= LEAST_LENGTH) & (surplus > margins)
     # A wordy prefix, as in `invitation_...`, must not hide the token after it.
     first, last = text.runs(text.codes < _CHARACTERS.index("_"))
     first, last = first[last - first >= LEAST_LENGTH], last[last - first >= LEAST_LENGTH]
@@ -181,18 +186,27 @@ def _random_spans(text: _Bytes) -> tuple[Integers, Integers]:
     return np.concatenate([each[0] for each in spans]), np.concatenate([each[1] for each in spans])
 
 
+def _has_both_cases(holds: NDArray[np.uint8]) -> Flags:
+    return np.asarray((holds & 3 > 0) & (holds & 12 > 0))
+
+
 def _base64_spans(
     text: _Bytes, starts: Integers, ends: Integers, taken: Flags
 ) -> tuple[Integers, Integers]:
     """Standard base64 has slashes, which cut a token into runs that are each too short."""
     lengths, surplus = ends - starts, text.text_bits(starts, ends) - 6 * (ends - starts)
     is_version = (lengths <= 3) & (text.data[starts] == ord("v"))
-    fits = ~taken & ~is_version & np.where(lengths <= 3, True, surplus > -4)
-    linked = (starts[1:] == ends[:-1] + 1) & (text.data[ends[:-1] - len(text.data)] == ord("/"))
-    linked &= fits[1:] & fits[:-1] & ~text.starts_text[starts[1:]] & ~text.starts_text[ends[:-1]]
-    edges = np.diff(np.concatenate(([0], linked, [0])))
-    first, last = starts[np.flatnonzero(edges > 0)], ends[np.flatnonzero(edges < 0)]
-    holds = text.holds(first, last)
-    is_token = (last - first >= LEAST_LENGTH) & (holds & 3 > 0) & (holds & 12 > 0)
-    is_token &= text.text_bits(first, last) > 5.8 * (last - first)
+    is_word = ~_has_both_cases(text.holds(starts, ends)) & (lengths > 3) & (surplus < -4)
+    fits = ~taken & ~is_version & ~is_word & (surplus > _MIXED_MARGIN_BITS)
+    # Two more, so that looking past either end of the data finds no slash.
+    is_slash = np.append(text.data == ord("/"), [False, False])
+    apart = starts[1:] - ends[:-1]
+    linked = (apart <= 2) & is_slash[ends[:-1]] & is_slash[starts[1:] - 1] & fits[1:] & fits[:-1]
+    linked &= ~text.starts_text[ends[:-1]] & ~text.starts_text[starts[1:] - 1]
+    linked &= ~text.starts_text[starts[1:]]
+    first, last = starts[fits & ~np.append(False, linked)], ends[fits & ~np.append(linked, False)]
+    # A slash at either end may be part of it.
+    length = last - first + (is_slash[last] & ~text.starts_text[last]) + is_slash[first - 2]
+    is_token = (length >= LEAST_LENGTH) & _has_both_cases(text.holds(first, last))
+    is_token &= text.text_bits(first, last) > 5.2 * (last - first)
     return first[is_token], last[is_token]

@@ -10,7 +10,7 @@ from gateaudit.ingest.capture import bodies, search
 from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED
 from gateaudit.ingest.capture.credentials import own_credentials
 from gateaudit.ingest.capture.limit_headers import advertised_columns
-from gateaudit.ingest.capture.masking import Masker, scrubbed
+from gateaudit.ingest.capture.masking import Masker
 from gateaudit.ingest.parse.fields import Fields
 from gateaudit.ingest.parse.headers import HeaderReader
 from gateaudit.ingest.parse.times import http_date_us
@@ -52,9 +52,6 @@ class RowCapture:
             found |= self._request_body() | self._response_body()
         return found | self._kept_values() | self._probes()
 
-    def _scrubbed(self, text: Sql) -> Sql:
-        return NULL if text.is_absent else scrubbed(text, self._own.listed)
-
     def _caller(self) -> dict[str, Sql]:
         request, text, own = self._headers["request"], self._text, self._own
         parts = [each for each in map(text, ("request", "path", "query")) if not each.is_absent]
@@ -70,7 +67,7 @@ class RowCapture:
             "name": name,
             # A field such as `client_id` is meant to look random.
             "name_is_id": when(name.eq(text("caller", ending="id")), "yes"),
-            "tier": self._scrubbed(text("tier")),
+            "tier": self._own.masked_in(text("tier")),
             "address": self._fields.address,
             "forwarded": request.value("x-forwarded-for")
             if self._reading.trusted_proxies
@@ -91,9 +88,9 @@ class RowCapture:
             "method": text("method"),
             "target": text("path"),
             "query": text("query"),
-            "host": self._scrubbed(host),
+            "host": self._own.masked_in(host),
             "status": fields.status,
-            "request_id": self._scrubbed(fields.request_id),
+            "request_id": self._own.masked_in(fields.request_id),
             "request_bytes": size(text("request_bytes"), text("request_wire_bytes")),
             "request_body_bytes": self._request_body_size(),
             "response_bytes": size(text("response_bytes"), text("response_wire_bytes")),
@@ -153,7 +150,7 @@ class RowCapture:
             "shows_body": body.text.ne(""),
             "response_has_bom": body.has_bom,
             "response_is_utf8": bodies.is_utf8(body, size),
-            "shape": self._scrubbed(shape),
+            "shape": self._own.masked_in(shape),
             "doubtful_body": self._doubtful_body,
         }
 
@@ -173,8 +170,8 @@ class RowCapture:
         return {
             "request_content_type": self._media_type(request),
             "response_content_type": self._media_type(response),
-            "error_code": self._scrubbed(error_code),
-            "correlation_id": self._scrubbed(first_of(correlation, *in_headers)),
+            "error_code": self._own.masked_in(error_code),
+            "correlation_id": self._own.masked_in(first_of(correlation, *in_headers)),
             "retry_after_s": when(delay_s.between(0, 1e8), delay_s),
             "body_retry_after_s": body_delay,
             "api_version": self._api_version(),
@@ -189,7 +186,7 @@ class RowCapture:
     def _media_type(self, headers: HeaderReader) -> Sql:
         value = headers.value("content-type")
         # A multipart boundary is random, and would make every value distinct.
-        return self._scrubbed(when(value.starts_with("multipart/"), value.part(";", 1), value))
+        return self._own.masked_in(when(value.starts_with("multipart/"), value.part(";", 1), value))
 
     def _api_version(self) -> Sql:
         """A version that the client asks for outside the path."""
@@ -198,7 +195,7 @@ class RowCapture:
             when(each.contains("api-version="), each.extract(r"(?:^|[?&])api-version=([^& ]+)"))
             for each in map(self._text, ("request", "path", "query"))
         )
-        return self._scrubbed(first_of(asked, *in_url).extract(r"^(v?\d[\w.-]{0,23})$"))
+        return self._own.masked_in(first_of(asked, *in_url).extract(r"^(v?\d[\w.-]{0,23})$"))
 
     def _probes(self) -> dict[str, Sql]:
         capture = self._capture
@@ -229,7 +226,7 @@ class RowCapture:
             return when(first.is_not_null(), keyed_hash(self._key, body.without(probe.names)))
         if probe.keep == "echo":
             return first.eq(self._headers["response"].value(*probe.names))
-        return self._scrubbed(first)
+        return self._own.masked_in(first)
 
     def _echoed_credential(self) -> Sql:
         body = self._bodies["response"].text if "response" in self._bodies else NULL

@@ -50,9 +50,12 @@ _CREDENTIAL = (
     r"|secret[_-]?key|password|passwd|pwd|authorization|jwt)=[^&*]"
 )
 _LIKELY_CREDENTIAL = r"(?i)[?&;#](token|key|auth)=[\w.~%+/=-]{16}"
-_SUSPECT = rf"[%@#]|\*\*\*|//|/\.|{MAYBE_RANDOM}|{PERSONAL}|[?&;]{SENSITIVE_NAME}=|\?(?:.*[=&])?[^&=]{{12}}"
+_SUSPECT = (
+    rf"[%@#]|\*\*\*|//|/\.|{MAYBE_RANDOM}|{PERSONAL}|"
+    rf"[?&;]{SENSITIVE_NAME}=|\?(?:.*[=&])?[^&=]{{12}}"
+)
 # A long value with signs that no word, date or list has may be a password under any name.
-_ODD_VALUE = r"^[^&]*[^\pL\pN_.,:+/% *&\[\]-]"
+_ODD_VALUE = r"^[^&]*[^\w\x{80}-\x{10FFFF}.,:+/% *&\[\]-]"
 
 
 class UrlCapture:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from gateaudit.core.sql import Database, Table, any_of, column
 from gateaudit.core.units import HOUR, MINUTE
+from gateaudit.ingest.inputs import names_before_rotation
 from gateaudit.ingest.overlap.pruned import pruned_again, pruned_within
 from gateaudit.store.manifest import Manifest, Segment, Source, Spans
 from gateaudit.store.plan import Reading
@@ -20,6 +21,8 @@ from gateaudit.store.transaction import Transaction
 
 # A shared run must span this many distinct times. Fewer could be one client that repeats itself.
 SHARED_RUN_TIMES = 10
+# Under one name there is one writer, and its next file cannot go back in time.
+_SHARED_RUN_TIMES_UNDER_ONE_NAME = 2
 _MOST_ALIGNMENTS = 50
 _COMPARED = (
     "time",
@@ -265,10 +268,12 @@ def _shared_runs(
     for later, earlier, shift, variety, first, last, mismatch, is_stored in map(dict.values, runs):
         own, other = manifest.sources[later], manifest.sources[earlier]
         same_start = shift == 0 and own.head == other.head
+        has_one_name = own.stamp and other.path in (own.path, *names_before_rotation(own.path))
+        enough = _SHARED_RUN_TIMES_UNDER_ONE_NAME if has_one_name else SHARED_RUN_TIMES
         cut_short = own.open and mismatch == own.records - 1
         if same_start and mismatch is not None and later in forked and not cut_short:
             found.new.append((later, -shift, mismatch - 1))
-        elif (mismatch is None or cut_short) and (same_start or variety >= SHARED_RUN_TIMES):
+        elif (mismatch is None or cut_short) and (same_start or variety >= enough):
             if is_stored and not cut_short and _supersedes(manifest, own, other):
                 found.stored.append((earlier, first + shift, last + shift))
             else:

@@ -89,6 +89,7 @@ rules:
         reason: a guest was served
   # Off until you list the origins of MCP_ALLOWED_ORIGINS under `allowed`.
   origin.unlisted:
+    enabled: false
     match: {path: /api/v1/mcp/**}
   # Only warnings, since this preset guesses at purposes and knows no overrides.
   limit.unenforced: {severity: warning, prefer_advertised: true}

@@ -3,9 +3,11 @@ description: The rules that hold for any API. Every policy starts from these.
 
 rules:
   leak.value:
-    # Not JWTs or opaque tokens: a token endpoint exists to return those.
+    # Not JWTs or opaque tokens, unless they are the request's own: a login returns those.
     well_known: true
+  leak.trace:
   header.value:
+  header.untrue:
   # The limit rules are off until a policy has limits.
   limit.unenforced:
   limit.premature:

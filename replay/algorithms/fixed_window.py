@@ -58,6 +58,7 @@ def next_month(day: int) -> int:
 
 class FixedWindow(Algorithm):
     name = "fixed_window"
+    frees_all_at_once = True
     keys = ("rate", "anchor")
     variants = ({}, {"anchor": "first_request"})
     words = WORDS
@@ -80,7 +81,9 @@ class FixedWindow(Algorithm):
         floor = own._replace(shift_us=late, blind_us=2 * late)
         # Requests from before the log count only in the window that the log starts in.
         unknown_us = window_end(own, doubt.log_start_us - 1) - doubt.log_start_us
-        return Bounds([ceiling, *envelope], floor, unknown_us)
+        # A refusal at a window's edge may belong to either side of it.
+        sides = [own._replace(shift_us=each) for each in (late, -late)]
+        return Bounds([ceiling, *envelope], floor, unknown_us, sides)
 
     def check(self, limit: Limit, rate: Rate) -> None:
         """It never multiplies, so any numbers will do."""

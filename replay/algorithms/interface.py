@@ -60,6 +60,7 @@ class Parameters(NamedTuple):
     lag_us: int = 0
     """Taken off the time of a refusal, which was sorted later than it arrived."""
     log_start_us: int = 0
+    starts_empty: int = 0
     quiet_us: int = 0
     """A key that was idle for this long is sure to open a new window."""
 
@@ -81,6 +82,11 @@ class Bounds:
     """A faithful gateway never refuses a request that this would admit."""
     memory_us: int
     """How long requests from before the log's start can still explain a refusal."""
+    witnesses: list[Parameters] | None = None
+    """For a floor that gives refusals the benefit of a doubt. One counts as judged only if one of
+    these, which know nothing but the log's own requests, refuses it too."""
+    benefit_us: int = FOREVER_US
+    """For how long after the log's start the witnesses are asked."""
 
 
 def charges(charge: int, admitted: bool) -> bool:
@@ -113,6 +119,8 @@ class Algorithm(AlgorithmTerms, Arithmetic):
     variants: ClassVar[tuple[Mapping[str, Any], ...]] = ({},)
     """The settings with which `infer` searches it."""
     periods_remembered: ClassVar[int] = 1
+    frees_all_at_once: ClassVar[bool] = False
+    """A key that has used its quota gets none of it back before the reset."""
     guests_share_a_key: ClassVar[bool] = False
     """Otherwise a request without the limit's key skips the limit."""
     least_burst: ClassVar[int] = 1

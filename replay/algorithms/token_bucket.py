@@ -25,7 +25,7 @@ _MOST_UNITS = 1 << 62
 def decide(
     state: State, at: int, size: int, parameters: Parameters, now: int, duration: int, charge: int
 ) -> Verdict:
-    if parameters.lag_us and not state[at + LAST_SEEN]:
+    if parameters.starts_empty and not state[at + LAST_SEEN]:
         # When judging refusals, start empty: the key may have drained it before the log began.
         state[at + LAST_SEEN], state[at + SPENT] = parameters.log_start_us, parameters.capacity
     elapsed, spent = now - state[at + LAST_SEEN], state[at + SPENT]
@@ -50,9 +50,14 @@ def bucket_bounds(most: Parameters, least: Parameters, limit: Limit, doubt: Doub
         quota=most.quota * limit.nodes, capacity=min(capacity, _MOST_UNITS), slack_us=doubt.late_us
     )
     floor = least._replace(
-        algorithm=TOKEN_BUCKET.code, shift_us=doubt.late_us, lag_us=2 * doubt.late_us
+        algorithm=TOKEN_BUCKET.code,
+        shift_us=doubt.late_us,
+        lag_us=2 * doubt.late_us,
+        starts_empty=1,
     )
-    return Bounds([ceiling], floor, 0)
+    # The floor starts empty. Until it could have filled, only one that starts full proves much.
+    fill_us = least.capacity // max(least.quota, 1)
+    return Bounds([ceiling], floor, 0, [floor._replace(starts_empty=0)], fill_us)
 
 
 def window_envelope(limit: Limit, doubt: Doubt) -> list[Parameters]:

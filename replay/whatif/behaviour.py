@@ -6,6 +6,7 @@ from gateaudit.core.sql import Row
 from gateaudit.core.units import SECOND
 from gateaudit.policies.model import Behaviour, Client
 from gateaudit.policies.view import View
+from gateaudit.replay.delays import told_delay_s
 from gateaudit.replay.retries import SAME_URL, link_retries
 
 _MOSTLY = 0.8
@@ -44,7 +45,7 @@ def learn_habits(view: View) -> dict[str, Habit]:
     evidence = view.database.rows(
         f"""
         WITH own AS (
-            SELECT id, client, end_us, retry_after_s AS delay_s,
+            SELECT id, client, end_us, {told_delay_s(view.snapshot)} AS delay_s,
                 {refused.is_true()} AS refused,
                 (lead(time_us) OVER client_order - end_us) / 1e6 AS silence_s,
                 lead(time_us) OVER same_url - end_us < 600e6 AS repeated

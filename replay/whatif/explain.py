@@ -6,12 +6,13 @@ import numpy as np
 
 from gateaudit.core.arrays import Integers
 from gateaudit.core.errors import InputError
-from gateaudit.core.sql import TRUE, Row, Sql, column, concat, literal
+from gateaudit.core.sql import TRUE, Row, Sql, column, concat, literal, private
 from gateaudit.policies.model import Policy
 from gateaudit.replay.binding import Binding
 from gateaudit.replay.limiter import Limiter, as_stated
 from gateaudit.replay.traffic import Batch, Traffic
 from gateaudit.replay.whatif.simulate import prepare
+from gateaudit.store.hashing import hidden_form_of
 from gateaudit.store.snapshot import Snapshot
 
 MOST_EARLIER = 10
@@ -46,7 +47,8 @@ class Explanation:
 def find_request(snapshot: Snapshot, reference: str) -> int:
     """`FILE:LINE`, where the end of the file's path is enough, or a request id."""
     file, _, line = reference.rpartition(":")
-    tests = [column("request_id").eq(reference)]
+    hidden = hidden_form_of(snapshot.manifest.hash_key, reference)
+    tests = [column("request_id").is_in([private(reference), hidden])]
     if line.isdecimal() and len(line) < 19:
         tests += [column("line").eq(int(line)) & test for test in _file_tests(file)]
     for test in tests:

@@ -11,6 +11,7 @@ from gateaudit.policies.model import Caller, Policy
 from gateaudit.policies.view import View
 from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.binding import bind
+from gateaudit.replay.delays import told_delay_s
 from gateaudit.replay.limiter import Limiter
 from gateaudit.replay.traffic import Traffic
 from gateaudit.replay.whatif import fitting
@@ -153,9 +154,8 @@ class _Search:
 
     def _hinted_periods(self) -> set[int]:
         """The longest Retry-After is about the window."""
-        longest = (
-            self._snapshot.database.rows("SELECT max(retry_after_s) AS s FROM traffic")[0]["s"] or 0
-        )
+        query = f"SELECT max({told_delay_s(self._snapshot)}) AS s FROM traffic"
+        longest = self._snapshot.database.row(query)["s"] or 0
         return {
             each * SECOND for each in range(int(longest) - 1, int(longest) + 3) if 0 < each <= 86400
         }

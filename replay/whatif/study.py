@@ -6,6 +6,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from gateaudit.policies.model import Behaviour, Policy
+from gateaudit.policies.selection import idle_settings
+from gateaudit.policies.view import View
 from gateaudit.replay.whatif.calibration import explanations
 from gateaudit.replay.whatif.explain import Explanation, explain, find_request
 from gateaudit.replay.whatif.forecast import Forecast, forecast
@@ -30,6 +32,11 @@ class Study:
     @cached_property
     def hints(self) -> list[str]:
         return explanations(self.calibrated)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        view = View(self.simulation.snapshot, self.simulation.policy)
+        return idle_settings(view, limits_only=True)
 
     @cached_property
     def clients(self) -> pa.Table:

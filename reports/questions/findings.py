@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from gateaudit.audit.findings import Finding
+from gateaudit.audit.findings import IDENTITY, Finding
 from gateaudit.audit.run import Audit
 from gateaudit.core.sql import all_of, column
 from gateaudit.policies.view import View
@@ -33,10 +33,14 @@ def narrowed(
         return findings
     view = View(audit.snapshot, audit.policy).of_caller(caller)
     own = view.remembered(
-        f"SELECT DISTINCT rule, what, subject FROM {audit.hits} SEMI JOIN {view} USING (id)"
+        f"SELECT DISTINCT {', '.join(IDENTITY)} FROM {audit.hits} SEMI JOIN {view} USING (id)"
     )
     keys = {tuple(row.values()) for row in own.to_pylist()}
-    return [each for each in findings if (each.rule, each.what, each.subject) in keys]
+    return [each for each in findings if _identity(each) in keys]
+
+
+def _identity(finding: Finding) -> tuple[str, ...]:
+    return tuple(getattr(finding, each) or "" for each in IDENTITY)
 
 
 def trends(audit: Audit, most: int) -> dict[str, list[int]]:
@@ -47,7 +51,7 @@ def trends(audit: Audit, most: int) -> dict[str, list[int]]:
     counts = view.remembered(
         f"""
         SELECT fingerprint, time_us // {width} - {first} AS bucket, count(*) AS hits
-        FROM {audit.hits} h JOIN {audit.groups} g USING (rule, what, subject)
+        FROM {audit.hits} h JOIN {audit.groups} g USING ({", ".join(IDENTITY)})
         WHERE {column("fingerprint").is_in(found)} AND h.waiver IS NOT DISTINCT FROM g.waiver
         GROUP BY ALL
         """
@@ -58,6 +62,6 @@ def trends(audit: Audit, most: int) -> dict[str, list[int]]:
 
 
 def requests_of(audit: Audit, finding: Finding, most: int) -> pa.Table:
-    own = all_of(column(each).eq(getattr(finding, each)) for each in ("rule", "what", "subject"))
+    own = all_of(column(n).eq(each) for n, each in zip(IDENTITY, _identity(finding), strict=True))
     ids = f"SELECT id, evidence FROM {audit.hits} WHERE {own} ORDER BY time_us, id LIMIT {most}"
     return listed(View(audit.snapshot, audit.policy), ids, ", evidence")

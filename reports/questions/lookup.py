@@ -8,7 +8,9 @@ from gateaudit.core.errors import InputError
 from gateaudit.core.sql import all_of, any_of, private
 from gateaudit.core.units import parse_status
 from gateaudit.policies.view import View
+from gateaudit.replay.delays import told_delay_s
 from gateaudit.replay.retries import link_retries
+from gateaudit.store.hashing import hidden_form_of
 
 LISTED = (
     "id, time, name AS caller, method, path, status, duration_ms, request_id, "
@@ -32,7 +34,8 @@ def search(
         conditions.append(view["route"].lower().contains(route.lower()) | view["path"].eq(route))
     if text := text.strip():
         ids = ("request_id", "correlation_id", "name", "client_ip")
-        tests = [view[each].eq(private(text)) for each in ids]
+        forms = [private(text), private(hidden_form_of(view.snapshot.manifest.hash_key, text))]
+        tests = [view[each].is_in(forms) for each in ids]
         if place := re.fullmatch(r"(.+):(\d{1,18})", text):
             tests.append(view["line"].eq(int(place[2])) & view["file"].ends_with(place[1]))
         conditions.append(any_of(tests))
@@ -63,7 +66,9 @@ def retry_timeline(view: View, most: int) -> pa.Table:
     return view.remembered(
         f"""
         WITH refusals AS (
-            SELECT id, time, method, path, request_id, retry_after_s FROM {view}
+            SELECT id, time, method, path, request_id,
+                {told_delay_s(view.snapshot)} AS retry_after_s
+            FROM {view}
             WHERE {view.refused} ORDER BY time, id LIMIT {most}
         )
         SELECT r.time, r.method, r.path, r.request_id, r.retry_after_s AS told_to_wait_s,

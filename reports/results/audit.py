@@ -28,6 +28,8 @@ class AuditFinding(Record):
     what: str
     route: str | None
     caller: str | None
+    host: str | None
+    api_version: str | None
     subject: str
     """The route or the caller."""
     count: int
@@ -38,6 +40,19 @@ class AuditFinding(Record):
     note: str | None
     fingerprint: str
     state: FindingState
+
+
+class RuleGap(Record):
+    """A route of which a rule could check too little."""
+
+    route: str
+    host: str | None
+    file: str
+    files: int
+    checked: int
+    applicable: int
+    fingerprint: str
+    accepted: bool
 
 
 class RuleOutcome(Record):
@@ -52,11 +67,15 @@ class RuleOutcome(Record):
     covered: bool
     required: bool
     to_log: str | None
+    gap_count: int
+    new_gaps: int
+    gaps: list[RuleGap]
 
 
 class AuditResult(LogResult):
     policy: str
     exit_code: int
+    headline: str
     notes: list[str]
     skipped: list[str]
     rules: dict[str, RuleOutcome]
@@ -72,6 +91,7 @@ class AuditResult(LogResult):
                 "problems": audit.problems,
                 "policy": audit.policy.name,
                 "exit_code": audit.exit_code,
+                "headline": audit.verdict.headline,
                 "notes": [*health_of(audit.snapshot).notes, *audit.notes],
                 "skipped": audit.skipped,
                 "rules": audit.rules,

@@ -138,6 +138,7 @@ class SimulationResult(LogResult):
     missed: int
     extra: int
     calibration: Calibration
+    notes: list[str]
     over_budget: list[str]
     plan: ChangePlan | None
     forecast: ForecastCases | None
@@ -170,6 +171,7 @@ class SimulationResult(LogResult):
                     "agreement": calibrated.share,
                     "hints": study.hints,
                 },
+                "notes": study.notes,
                 "over_budget": study.breaches,
                 "plan": study.plan,
                 "forecast": study.forecast,

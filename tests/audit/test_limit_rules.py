@@ -8,6 +8,7 @@ from tests.helpers import (
     LIMITER_RECORDINGS,
     RECORDINGS,
     arrivals,
+    audited,
     cli,
     native,
     policy_of,
@@ -112,3 +113,48 @@ def test_a_gap_between_files_is_a_new_start(limit):
     policy = policy_of(limit)
     with open_snapshot(["logs"], policies=[policy]) as snapshot:
         assert audit(snapshot, policy).exit_code == 0
+
+
+STARTS_REFUSED = [{"at": 30 + n, "caller": "c", "status": 429} for n in range(20)]
+STARTS_REFUSED += [{"at": 60 + 10 * n, "caller": "c"} for n in range(55)]
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "rate: 10000/day",
+        "rate: 10000/day, algorithm: token_bucket",
+        "rate: 900/hour, algorithm: sliding_log",
+    ],
+)
+def test_refusals_that_only_an_unseen_past_could_explain_are_not_checked(limit):
+    log = native(*({"at": n / 50, "caller": "c", "status": (200, 429)[n % 2]} for n in range(200)))
+    report = audited(log, f"limits: [{{name: a, {limit}}}]")
+    rule = report["rules"]["limit.premature"]
+    assert (report["exit_code"], rule["checked"], rule["applicable"]) == (3, 0, 100)
+
+
+def test_a_refusal_at_a_windows_edge_is_checked_only_if_one_side_explains_it():
+    def status(served):
+        records = [{"at": 0.5 + n, "caller": "c"} for n in range(served)]
+        records += [{"at": 59.999, "caller": "c", "status": 429}]
+        return verdicts(native(*records), {"rate": "10/minute"})[1]
+
+    assert (status(10), status(3)) == ("pass", "not_checked")
+
+
+@pytest.mark.parametrize("stray_s", [-8e8, -86_400, -200, 5000, 8e8])
+@pytest.mark.parametrize(
+    "limit", [{"rate": "10/minute"}, {"rate": "100/hour", "algorithm": "sliding_log"}], ids=str
+)
+def test_one_stray_timestamp_changes_no_verdict(limit, stray_s):
+    stray = {"at": stray_s, "caller": "z"}
+    assert verdicts(native(*STARTS_REFUSED, stray), limit) == verdicts(
+        native(*STARTS_REFUSED), limit
+    )
+
+
+def test_an_unrelated_log_does_not_make_the_past_known():
+    other = write("other.log", native(*({"at": n * 10 - 600, "caller": "z"} for n in range(200))))
+    report = audited(native(*STARTS_REFUSED), "limits: [{name: a, rate: 10/minute}]", other)
+    assert report["rules"]["limit.premature"]["status"] == "not_checked"

@@ -1,6 +1,5 @@
 import gzip
 import json
-from datetime import date
 from pathlib import Path
 
 import pytest
@@ -8,11 +7,9 @@ import yaml
 
 from gateaudit.audit.examples import audit_requests, examples_of
 from gateaudit.audit.loading import parse_policy
-from gateaudit.audit.opening import open_snapshot
-from gateaudit.audit.run import audit
 from gateaudit.reports.results.catalogue import RuleCatalogue
 from gateaudit.sample_logs.generate import DAYS, day
-from tests.helpers import CASES, RECORDINGS, ROOT, cli, combined, native, read_csv, write
+from tests.helpers import CASES, RECORDINGS, ROOT, cli, native, read_csv, write
 
 RULE_IDS = [each.id for each in RuleCatalogue.of(None).rules]
 JUDGED = json.loads((CASES / "contract" / "judged.json").read_text())
@@ -21,16 +18,19 @@ LEAKS_ONLY = "rules: {leak.field: {fields: [sign_url]}}\n"
 
 
 @pytest.mark.parametrize("rule_id", RULE_IDS)
-def test_each_rule_fires_on_its_examples_and_not_on_its_near_misses(rule_id):
+def test_each_example_gives_the_status_that_it_states(rule_id):
     examples = examples_of(rule_id)
     policy = parse_policy(yaml.safe_dump(examples.policy))
     policy = policy.with_limits(*policy.limits, rules={rule_id: policy.rules[rule_id]})
     assert examples.fires and examples.passes
-    fired = {
-        name: audit_requests(policy, requests).rules[rule_id].status == "fail"
-        for name, requests in (examples.fires | examples.passes).items()
+    kinds = {"fail": examples.fires, "pass": examples.passes, "not_checked": examples.unchecked}
+    wrong = {
+        name: found
+        for status, own in kinds.items()
+        for name, requests in own.items()
+        if (found := audit_requests(policy, requests).rules[rule_id].status) != status
     }
-    assert fired == dict.fromkeys(examples.fires, True) | dict.fromkeys(examples.passes, False)
+    assert wrong == {}
     assert next(iter(examples.fires)) in cli("rules", rule_id).out
 
 
@@ -108,41 +108,6 @@ def test_the_samples_come_from_the_script_and_tell_their_story(preset, story):
     assert cli("simulate", sample, "--policy", preset, "--format", "json").json["agreement"] == 1
 
 
-@pytest.mark.parametrize(
-    ("content", "policy", "reason"),
-    [
-        (b"", "default", "no requests"),
-        (combined(20), "bcs", "leak.field could check 0 of 20"),
-        (gzip.compress(combined(5000).encode())[:-2000], "default", "cut short"),
-        (combined(20) + "junk\n" * 20, "default", "20 of 40 lines were rejected"),
-    ],
-    ids=["empty", "no bodies", "cut archive", "half unreadable"],
-)
-@pytest.mark.parametrize("form", ["text", "json", "sarif", "junit", "markdown", "html"])
-def test_what_was_not_checked_exits_3_and_says_why(content, policy, reason, form):
-    result = cli("audit", write("log", content), "--policy", policy, "--format", form)
-    assert result.code == 3 and reason in result.err
-
-
-def test_rules_from_default_alone_are_listed_where_they_cannot_run():
-    result = cli("audit", write("log", combined(20)), "--format", "json")
-    assert (result.code, result.json["rules"]["leak.value"]["status"]) == (0, "not_checked")
-
-
-def test_coverage_and_skipping_are_settings():
-    log = write("log", native(*[{"response_body": "{}"}] * 8, {"response_body": '{"cut'}, {}))
-    command = ["audit", log, "--policy", write("policy.yaml", LEAKS_ONLY), "--format", "json"]
-    result = cli(*command)
-    rule = result.json["rules"]["leak.field"]
-    assert (result.code, rule["checked"], rule["applicable"], rule["cut_bodies"]) == (3, 8, 10, 1)
-    assert (
-        cli(*command, "--min-coverage", "80%").code
-        == cli(*command, "--skip", "leak.field").code
-        == 0
-    )
-    assert "leak.field" in cli(*command, "--skip", "leak.feild").err
-
-
 def test_new_fields_work_on_stored_data_and_new_patterns_say_what_to_do():
     log = write("log", native({"response_body": {"sha256_pin": 1, "a": "INN-1234"}}))
     cli("ingest", log)
@@ -162,47 +127,6 @@ def test_new_fields_work_on_stored_data_and_new_patterns_say_what_to_do():
         ]
         == 1
     )
-
-
-def test_a_baseline_survives_new_logs_and_fails_only_on_new_findings():
-    options = ["--policy", write("policy.yaml", LEAKS_ONLY), "--format", "json"]
-    assert (
-        cli(
-            "audit",
-            write("monday", native(LEAK | {"path": "/a/1"})),
-            *options,
-            "--write-baseline",
-            "known.json",
-        ).code
-        == 1
-    )
-    options += ["--baseline", "known.json"]
-    later = {"at": 99_999, **LEAK}
-    result = cli("audit", write("tuesday", native(*[later | {"path": "/a/2"}] * 3)), *options)
-    assert (result.code, result.json["findings"][0]["state"]) == (0, "baseline")
-    assert cli("audit", write("wednesday", native(later | {"path": "/b"})), *options).code == 1
-    assert (
-        cli("audit", write("blind", native(later | {"path": "/a/2"}, {}, {})), *options).code == 3
-    )
-
-
-def test_a_waiver_covers_only_what_it_matches_and_expires():
-    policy = parse_policy(
-        LEAKS_ONLY
-        + "waivers: [{rule: leak.field, match: {path: /old}, reason: r, expires: 2027-03-01}]"
-    )
-
-    def exit_code(path, today):
-        with open_snapshot(
-            [write("log", native(LEAK | {"path": path}))], policies=[policy]
-        ) as snapshot:
-            return audit(snapshot, policy, today=today).exit_code
-
-    assert [
-        exit_code("/old", date(2027, 3, 1)),
-        exit_code("/new", date(2027, 3, 1)),
-        exit_code("/old", date(2027, 3, 2)),
-    ] == [0, 1, 1]
 
 
 def test_many_hits_make_a_short_report_and_every_one_is_listed():

@@ -182,7 +182,7 @@ def test_data_shows_coverage_and_new_data_without_a_restart():
     ) and "response bodies" in texts(app)
     with Snapshot(".gateaudit") as snapshot:
         expected = {
-            name: each.status for name, each in audit(snapshot, load_policy("bcs")).rules.items()
+            name: each.label for name, each in audit(snapshot, load_policy("bcs")).rules.items()
         }
     coverage = app.dataframe[-1].value
     assert dict(zip(coverage["rule"], coverage["status"], strict=True)) == expected

@@ -177,7 +177,7 @@ def test_container_parts_are_joined_per_stream_and_before_decoding():
     lines = [b"stdout P " + record[:cut], b"stderr F reloading", b"stdout F " + record[cut:]]
     log = b"".join(stamp + each + b"\n" for each in lines)
     assert rows_of(log, "SELECT caller, line FROM requests") == [{"caller": "Ёлка", "line": 1}]
-    result = cli("audit", write("log", log), "--format", "json")
+    result = cli("audit", write("log", log), "--format", "json", "--fail-on", "never")
     assert (result.code, result.json["rejected_lines"]) == (0, 1)
 
 
@@ -271,9 +271,9 @@ def test_a_folder_is_read_file_by_file_and_what_cannot_be_read_is_no_proof():
     write("logs/b.jsonl", native({}, {}))
     write("logs/error.log", "2026/05/04 10:00:00 [error] 7#7: *1 limiting requests\n")
     assert cli("audit", "logs", "--format", "json").json["requests"] == 5
-    assert cli("audit", "logs/**/*.log").code == 0
+    assert cli("audit", "logs/**/*.log", "--fail-on", "never").code == 0
     write("logs/other.log", "what is this\n")
-    result = cli("audit", "logs")
+    result = cli("audit", "logs", "--fail-on", "never")
     assert result.code == 3 and "other.log" in result.err
 
 

@@ -1,0 +1,147 @@
+"""What each rule could check, for each source and route, and where that is not enough."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import pyarrow as pa
+
+from gateaudit.core.sql import Database, Table, column
+
+NEVER_SERVED = "routes that never answered 2xx"
+MOST_GAPS = 50
+"""For each rule. The rest are counted, and are all in a baseline."""
+
+TALLY_COLUMNS = {
+    "rule": "VARCHAR",
+    "source": "INTEGER",
+    "host": "VARCHAR",
+    "route": "VARCHAR",
+    "outcome": "TINYINT",
+    "requests": "BIGINT",
+}
+SERVED = ""
+"""In place of a rule, it marks a route that answered 2xx."""
+
+
+class Outcome(IntEnum):
+    """Of one rule on one request."""
+
+    DOES_NOT_APPLY = 0
+    CHECKED = 1
+    UNCHECKED = 2
+    CUT = 3
+    HIDDEN = 4
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A route of which a rule could check too little."""
+
+    route: str
+    host: str | None
+    file: str
+    """The first log that has the gap."""
+    files: int
+    checked: int
+    applicable: int
+    fingerprint: str
+    accepted: bool
+    """A baseline lists it."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    applicable: int = 0
+    checked: int = 0
+    cut_bodies: int = 0
+    gap_count: int = 0
+    new_gaps: int = 0
+    gaps: list[Gap] = field(default_factory=list)
+
+
+class CoverageMap:
+    """No share is pooled: a busy health check must not vouch for a route that logs no bodies."""
+
+    def __init__(
+        self, database: Database, tallies: Table, least: float, accepted: Collection[str]
+    ) -> None:
+        self._database = database
+        self._cells = database.table_of(
+            "coverage",
+            f"""
+            WITH served AS (SELECT DISTINCT source, route FROM {tallies} WHERE rule = '{SERVED}'),
+            counted AS (
+                SELECT rule, source,
+                    if(served.route IS NULL, '{NEVER_SERVED}', t.route) AS route,
+                    if(served.route IS NULL, NULL, host) AS host,
+                    sum(requests) AS applicable,
+                    sum(requests * (outcome = {Outcome.CHECKED})::INT) AS checked,
+                    sum(requests * (outcome = {Outcome.CUT})::INT) AS cut,
+                    bool_or(outcome = {Outcome.HIDDEN}) AS has_hidden
+                FROM {tallies} t LEFT JOIN served USING (source, route)
+                WHERE rule <> '{SERVED}'
+                GROUP BY ALL
+            )
+            SELECT *,
+                checked < applicable AND (
+                    has_hidden
+                    -- Whatever the setting, checking nothing of something is never enough.
+                    OR sum(checked) OVER cell = 0
+                    OR sum(checked) OVER cell / sum(applicable) OVER cell < {least}
+                ) AS is_gap,
+                if(is_gap, left(sha256(concat_ws('|', 'gap', rule, route, host)), 16), NULL)
+                    AS fingerprint,
+                is_gap AND fingerprint IN (FROM known) AS accepted
+            FROM counted
+            WINDOW cell AS (PARTITION BY rule, source, route)
+            """,
+            known=pa.table({"fingerprint": pa.array(accepted, pa.string())}),
+        )
+
+    @property
+    def gaps_sql(self) -> str:
+        """A row for each gap, however many there are."""
+        return f"""
+            SELECT rule, route, host, min(file) AS file, count(*) AS files,
+                sum(checked)::BIGINT AS checked, sum(applicable)::BIGINT AS applicable,
+                fingerprint, accepted
+            FROM {self._cells} JOIN sources USING (source)
+            WHERE is_gap
+            GROUP BY ALL
+        """
+
+    def by_rule(self) -> Mapping[str, Coverage]:
+        totals = self._database.rows(
+            f"""
+            SELECT rule, sum(applicable) AS applicable, sum(checked) AS checked,
+                sum(cut) AS cut_bodies, count(DISTINCT fingerprint) AS gap_count,
+                count(DISTINCT fingerprint) FILTER (NOT accepted) AS new_gaps
+            FROM {self._cells}
+            GROUP BY rule
+            """
+        )
+        found = {row.pop("rule"): Coverage(**row) for row in totals}
+        if any(each.gap_count for each in found.values()):
+            worst_first = "accepted, applicable - checked DESC, route, host"
+            for row in self._database.rows(
+                f"""
+                FROM ({self.gaps_sql})
+                QUALIFY row_number() OVER (PARTITION BY rule ORDER BY {worst_first}) <= {MOST_GAPS}
+                ORDER BY {worst_first}
+                """
+            ):
+                found[row.pop("rule")].gaps.append(Gap(**row))
+        return found
+
+    def blind_files(self, rules: Collection[str], *, accepted_too: bool = False) -> list[str]:
+        """The logs that these rules applied to, but of which none could check a single request."""
+        found = self._database.rows(
+            f"""
+            SELECT file FROM {self._cells} JOIN sources USING (source)
+            WHERE {column("rule").is_in(rules)}
+            GROUP BY file HAVING sum(checked) = 0 AND ({accepted_too} OR NOT bool_and(accepted))
+            ORDER BY file
+            """
+        )
+        return [each["file"] for each in found]

@@ -1,0 +1,61 @@
+"""Telling a user which of their limits, matches and callers selected no request at all."""
+
+from collections.abc import Iterator
+
+from gateaudit.core.sql import FALSE, TRUE, Sql, call, select
+from gateaudit.policies.match import Match, matches_in
+from gateaudit.policies.matching import matching
+from gateaudit.policies.view import View
+from gateaudit.store.hashing import fingerprint_of
+
+_MOST_NAMED = 5
+
+
+def idle_settings(view: View, *, limits_only: bool = False) -> list[str]:
+    """Notes on them. Such a setting is often a slip, and then its silence proves nothing."""
+    if not view.snapshot.requests:
+        return []
+    tests = dict(_limits(view)) | ({} if limits_only else dict(_audit_matches(view)))
+    asked = {name: call("count_if", e) for name, e in tests.items() if not e.is_always(True)}
+    counts = view.database.row(select(asked, view)) if asked else {}
+    notes = [f"{name} selected no request" for name, count in counts.items() if not count]
+    if absent := _absent_callers(view):
+        more = f" and {len(absent) - _MOST_NAMED:,} more" if absent[_MOST_NAMED:] else ""
+        notes.append(f"no request is from the callers {', '.join(absent[:_MOST_NAMED])}{more}")
+    return notes
+
+
+def _limits(view: View) -> Iterator[tuple[str, Sql]]:
+    policy, claimed = view.policy, dict[str | None, Sql]()
+    for limit in policy.active_limits:
+        own = matching(view, limit.match)
+        if limit.group is not None:
+            earlier = claimed.get(limit.group, FALSE)
+            claimed[limit.group], own = earlier | own, own & earlier.is_not_true()
+        if limit.match == Match() or limit.match not in policy.preset_matches:
+            yield f"the limit '{limit.name}'", own.is_true()
+        for place, match in matches_in(limit.cost, "cost"):
+            if match not in policy.preset_matches:
+                yield (
+                    f"{place} of the limit '{limit.name}'",
+                    (own & matching(view, match)).is_true(),
+                )
+
+
+def _audit_matches(view: View) -> Iterator[tuple[str, Sql]]:
+    policy = view.policy
+    parts = {f"rules.{name}": rule for name, rule in policy.rules.items() if rule.enabled}
+    for name, settings in (parts | {"audit": policy.audit, "waivers": policy.waivers}).items():
+        for place, match in matches_in(settings, name):
+            yield place, TRUE if match in policy.preset_matches else matching(view, match).is_true()
+
+
+def _absent_callers(view: View) -> list[str]:
+    if not (callers := view.policy.callers):
+        return []
+    seen = view.database.arrow(
+        f"SELECT unnest([caller, caller_id, token]) FROM (SELECT DISTINCT caller, caller_id, token "
+        f"FROM {view})"
+    )
+    names = set(seen[0].to_pylist())
+    return [key for key in callers if not names & {key, fingerprint_of(key)}]

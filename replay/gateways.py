@@ -1,0 +1,43 @@
+"""Telling apart the logs of gateways that have nothing to do with each other."""
+
+from gateaudit.core.sql import column
+from gateaudit.policies.view import View
+
+# Beyond this many, those without a refusal are judged together, since each costs a replay.
+_MOST_APART = 8
+
+
+def related_sources(view: View) -> list[list[int]]:
+    """Groups of sources that share no key, so that one cannot lend its hours to another."""
+    snapshot = view.snapshot
+    limits = [each for each in view.policy.active_limits if each.quota is not None]
+    keys = {
+        "caller_id" if "caller" in e.key else "client_ip" if "ip" in e.key else "" for e in limits
+    }
+    if len(snapshot.spans) == 1 or "" in keys:
+        return [list(snapshot.spans)]
+    groups = {number: [number] for number in snapshot.spans}
+    for key in sorted(keys):
+        shared = view.database.arrow(
+            f"""
+            SELECT DISTINCT list_sort(list(DISTINCT source)) FROM {view}
+            WHERE {key} IS NOT NULL GROUP BY {key} HAVING min(source) < max(source)
+            """
+        )
+        for first, *others in shared[0].to_pylist():
+            for other in (each for each in others if groups[each] is not groups[first]):
+                groups[first] += groups[other]
+                groups |= dict.fromkeys(groups[other], groups[first])
+    distinct = list({id(each): each for each in groups.values()}.values())
+    return distinct if len(distinct) <= _MOST_APART else _quiet_ones_together(view, distinct)
+
+
+def _quiet_ones_together(view: View, groups: list[list[int]]) -> list[list[int]]:
+    refused = column("status").is_in(view.policy.refusal_statuses)
+    found = view.database.arrow(f"SELECT DISTINCT source FROM {view} WHERE {refused}")
+    refusing, together = set(found[0].to_pylist()), dict[object, list[int]]()
+    for group in groups:
+        traits = [view.snapshot.manifest.sources[each].traits for each in group]
+        timing = frozenset((each.resolution_us, each.only_end_known) for each in traits)
+        together.setdefault(group[0] if refusing.intersection(group) else timing, []).extend(group)
+    return list(together.values())
