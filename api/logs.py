@@ -187,9 +187,11 @@ class Logs:
         found = recommend(self._snapshot, self._edited(policy, edits), target, limit=limit, per=per)
         return RecommendationResult.of(self._snapshot, found)
 
-    def infer(self, policy: PolicyLike | None = None, *, status: int = 429) -> InferenceResult:
+    def infer(
+        self, policy: PolicyLike | None = None, *, status: int | None = None
+    ) -> InferenceResult:
         """The limits that the gateway really enforced, and how they differ from the policy's."""
-        found = infer(self._snapshot, load_policy(), self._edited(policy), int(status))
+        found = infer(self._snapshot, load_policy(), self._edited(policy), status and int(status))
         return InferenceResult.of(self._snapshot, found)
 
     def query(self, sql: str) -> pa.Table:

@@ -25,14 +25,17 @@ def capture_for(policy: Policy, *, rules: bool = True) -> Capture:
     """What ingest must keep for this policy. Without `rules`, only what the replay reads."""
     matches = [m for each in policy.limits for m in (each.match, *(c.match for c in each.cost))]
     enabled = [each for each in rules_of(policy).values() if each.enabled]
-    probes = set()
+    probes = {probe for each in policy.limits for probe in each.probes()}
+    probes |= set(policy.identity.probes().values())
     if rules:
         matches += [*policy.audit.exclude, *(each.match for each in policy.waivers if each.match)]
         matches += [match for rule in enabled for match in rule.matches()]
-        probes = {probe for rule in enabled for probe in rule.probes(policy)}
+        probes |= {probe for rule in enabled for probe in rule.probes(policy)}
     probes |= {probe for match in matches for probe in match.probes()}
     secrets = frozenset(secret for rule in enabled for secret in rule.secrets())
-    return Capture(frozenset(probes), secrets, bodies=rules or bool(probes))
+    return Capture(
+        frozenset(probes), secrets, bodies=rules or any("body" in each.column for each in probes)
+    )
 
 
 def capture_for_store(policies: Iterable[Policy]) -> Capture:

@@ -14,7 +14,9 @@ def infer(
     source: LogOptions,
     output: PolicyFile = None,
     policy: PolicyName = "default",
-    status: Annotated[int, typer.Option(min=400, max=599, help="The status of a refusal.")] = 429,
+    status: Annotated[
+        int | None, typer.Option(min=400, max=599, help="Of a refusal. [default: 429, then 503]")
+    ] = None,
     form: Format = "text",
 ) -> None:
     """Recover the limits that the gateway really enforced. With --policy, compare them with it.

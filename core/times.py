@@ -3,7 +3,7 @@
 import re
 import zoneinfo
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from gateaudit.core.errors import InputError
 from gateaudit.core.units import parse_duration
@@ -76,3 +76,17 @@ def parse_range(
     if found.span[0] >= found.span[1]:
         raise InputError("--since must be earlier than --until")
     return found
+
+
+def zone_or_offset(name: str) -> tzinfo:
+    """A zone's name, or a fixed offset such as `+08:00` or `UTC-5`."""
+    found = re.fullmatch(r"(?:UTC|GMT)? ?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", name.strip())
+    if not found:
+        return zone_named(name.strip())
+    sign = -1 if found[1] == "-" else 1
+    return timezone(sign * timedelta(hours=int(found[2]), minutes=int(found[3] or 0)))
+
+
+def utc_offset_us(zone: str, moment_us: int) -> int:
+    offset = from_us(moment_us).astimezone(zone_or_offset(zone)).utcoffset()
+    return (offset or timedelta()) // timedelta(microseconds=1)

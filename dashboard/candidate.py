@@ -29,7 +29,11 @@ def edit(chosen: Context) -> tuple[Policy, Limit]:
             st.text_area("Policy", text, height=420, label_visibility="collapsed"), "candidate"
         )
         base = base.with_limits(
-            *written.limits, callers=written.callers, routes=written.routes, client=written.client
+            *written.limits,
+            identity=written.identity,
+            callers=written.callers,
+            routes=written.routes,
+            client=written.client,
         )
     names = [each.name for each in base.active_limits if each.quota is not None]
     if not names:
@@ -70,7 +74,7 @@ def _with_controls(policy: Policy, limit: Limit) -> Policy:
         burst = st.number_input("Burst", least, MAX_COUNT, usual, key=f"{own}-{algorithm}-burst")
         changes |= {"burst": burst} if burst != usual or not is_same else {}
     if "anchor" in picked.keys:
-        anchors = ["clock", "first_request"]
+        anchors = ["clock", "epoch", *([] if limit.timezone else ["first_request"])]
         changes["anchor"] = st.selectbox(
             "Windows start at", anchors, anchors.index(limit.anchor), key=f"{own}-anchor"
         )

@@ -114,8 +114,8 @@ def filled_by_source(table: pa.Table) -> dict[int, Counter[str]]:
         name: np.bincount(which, flags(table[name].is_valid().combine_chunks()))
         .astype(int)
         .tolist()
-        for name in COUNTED_COLUMNS
-        if name in table.column_names
+        for name in table.column_names
+        if name in COUNTED_COLUMNS or name.startswith("field:")
     }
     return {
         number: Counter({name: each[position] for name, each in counts.items()})

@@ -1,10 +1,11 @@
 """A limit as a policy states it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import (
+    AfterValidator,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -16,14 +17,32 @@ from pydantic import (
     model_validator,
 )
 
-from gateaudit.core.units import MAX_COUNT, SECOND, Duration, Rate, RateField
+from gateaudit.core.errors import InputError
+from gateaudit.core.times import zone_or_offset
+from gateaudit.core.units import MAX_COUNT, SECOND, Duration, Rate, RateField, format_duration
 from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest
+from gateaudit.policies.limiters import profiles
 from gateaudit.policies.match import Match
+from gateaudit.policies.origins import checked_origin, probe_of
+from gateaudit.store.plan import Probe
 
-KeyName = Literal["caller", "ip", "route", "global"]
+KEY_WORDS = ("caller", "token", "ip", "route", "host", "path", "global")
+KeyName = Annotated[
+    str, AfterValidator(lambda text: checked_origin(text, ("header", "field"), KEY_WORDS))
+]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
-ALGORITHM_KEYS = ("rate", "anchor", "count_rejected", "burst", "nodelay", "delay", "expire", "max")
+ALGORITHM_KEYS = (
+    "rate",
+    "anchor",
+    "timezone",
+    "count_rejected",
+    "burst",
+    "nodelay",
+    "delay",
+    "expire",
+    "max",
+)
 """The keys of a limit that only some algorithms take."""
 
 
@@ -67,13 +86,37 @@ AlgorithmField = Annotated[
 ]
 
 
+def _zone(name: str) -> str:
+    try:
+        zone_or_offset(name)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return name
+
+
 class Cost(Section):
     match: Match = Field(default_factory=lambda: Match())
-    cost: Count
+    cost: Count = 1
+    field: Annotated[str, Field(pattern="^[^,]+$")] | None = None
+    """Of the log. A request that has a number there costs that, and any other costs `cost`."""
+
+    @model_validator(mode="after")
+    def _states_a_cost(self) -> Self:
+        if not self.model_fields_set & {"cost", "field"}:
+            raise ValueError("a cost needs `cost` or `field`")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _stays_valid(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return dict(dump(self)) | ({} if self.field else {"cost": self.cost})
+
+    @property
+    def probe(self) -> Probe | None:
+        return probe_of(f"field:{self.field}", "number") if self.field else None
 
 
 class Penalty(Section):
-    """A refusal locks the key out. Each request meanwhile restarts the lock, `factor` longer."""
+    """A refusal locks the key out. A lock that restarts is `factor` longer each time."""
 
     duration: Duration
     factor: Annotated[float, Field(ge=1, le=100)] = 1
@@ -115,13 +158,20 @@ class Override(Section):
 class Limit(Section):
     name: Annotated[str, Field(min_length=1, max_length=200)]
     enabled: bool = True
+    like: str | None = None
     match: Match = Field(default_factory=lambda: Match())
     group: str | None = None
-    key: Annotated[Many[Annotated[KeyName, AnyCase]], Field(min_length=1)] = ("caller",)
+    key: Annotated[Many[KeyName], Field(min_length=1)] = ("caller",)
+    without_key: Annotated[Literal["skip", "shared", "ip"], AnyCase] | None = None
+    """By default as the algorithm has it."""
+    ipv4_prefix: Annotated[int, Field(ge=0, le=32)] = 32
+    ipv6_prefix: Annotated[int, Field(ge=0, le=128)] = 128
+    counter: str | None = None
     algorithm: AlgorithmField = Field(cast(Any, "fixed_window"), validate_default=True)
     rate: RateField | None = None
     max: Count | None = None
-    anchor: Annotated[Literal["clock", "first_request"], AnyCase] = "clock"
+    anchor: Annotated[Literal["clock", "epoch", "first_request"], AnyCase] = "clock"
+    timezone: Annotated[str, AfterValidator(_zone)] | None = None
     count_rejected: bool = False
     burst: Count | None = None
     nodelay: bool = False
@@ -130,7 +180,27 @@ class Limit(Section):
     status: Annotated[int, Field(ge=400, le=599)] = 429
     cost: Many[Cost] = ()
     penalty: Penalty | None = None
+    penalty_kind: Annotated[Literal["restarts", "fixed"], AnyCase] = "restarts"
+    stacking: Annotated[Literal["together", "in_order", "alone"], AnyCase] = "together"
+    clock: Annotated[Literal["exact", "seconds"], AnyCase] = "exact"
+    runs_in: Annotated[Literal["gateway", "backend"], AnyCase] = "gateway"
     nodes: Annotated[int, Field(ge=1, le=256)] = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _starts_from_its_profile(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, dict) or value.get("like") is None:
+            return value
+        like = str(value["like"]).strip().lower()
+        preset = profiles()[like].sets if like in profiles() else {}
+        return merge_limit(preset, value, info.context or {}, keeps_profile=True) | {"like": like}
+
+    @field_validator("like")
+    @classmethod
+    def _is_a_profile(cls, like: str | None) -> str | None:
+        if like is not None and like not in profiles():
+            raise ValueError(f"unknown limiter; {suggest(like, profiles())}")
+        return like
 
     @field_validator("cost", mode="before")
     @classmethod
@@ -168,6 +238,12 @@ class Limit(Section):
             self.algorithm.check(self, self.rate)
         if self.nodelay and self.delay:
             raise ValueError("nodelay and delay exclude each other; remove one")
+        if self.timezone and self.anchor == "first_request":
+            raise ValueError("a window that opens with the first request has no timezone")
+        if (self.ipv4_prefix, self.ipv6_prefix) != (32, 128) and not self.reads_addresses:
+            raise ValueError("a prefix groups addresses, so it needs `key: ip`")
+        if self.penalty and self.penalty.factor > 1 and self.penalty_kind == "fixed":
+            raise ValueError("a fixed penalty never restarts, so it takes no factor")
         return self
 
     @model_serializer(mode="wrap")
@@ -175,7 +251,26 @@ class Limit(Section):
         """A reader should not need to know the defaults of these."""
         key = self.key[0] if len(self.key) == 1 else list(self.key)
         stated = {"name": self.name, "key": key, "algorithm": self.algorithm.name}
-        return stated | {name: value for name, value in dump(self).items() if name not in stated}
+        stated |= {name: value for name, value in dump(self).items() if name not in stated}
+        # What a profile sets goes without saying, and what departs from it must be said.
+        for name, preset in (profiles()[self.like].sets if self.like else {}).items():
+            own = stated.pop(name, getattr(self, name))
+            applies = name not in ALGORITHM_KEYS or name in self.algorithm.keys
+            if applies and str(own).lower() != preset:
+                stated[name] = own
+        return stated
+
+    @property
+    def is_by_caller(self) -> bool:
+        return "caller" in self.key or "token" in self.key
+
+    @property
+    def reads_addresses(self) -> bool:
+        return "ip" in self.key or self.without_key == "ip"
+
+    def probes(self) -> Iterator[Probe]:
+        yield from (probe_of(each, "hash") for each in self.key if each not in KEY_WORDS)
+        yield from (each.probe for each in self.cost if each.probe)
 
     @property
     def quota(self) -> int | None:
@@ -192,9 +287,10 @@ class Limit(Section):
         return None if self.quota is None else self.algorithm.capacity(self.quota, self.burst)
 
     def edited(self, algorithms: Algorithms | None = None, /, **changes: Any) -> "Limit":
-        """`algorithms` is needed to change the algorithm by its name."""
-        own = self.model_dump(exclude_defaults=True) | {"algorithm": self.algorithm}
-        return Limit.model_validate(merge_limit(own, changes, algorithms or {}), context=algorithms)
+        """`algorithms` is needed to change the algorithm or the profile."""
+        known = algorithms or {self.algorithm.name: self.algorithm}
+        merged = merge_limit(self.model_dump(exclude_defaults=True), changes, known)
+        return Limit.model_validate(merged, context=known)
 
     def with_quota(self, quota: int) -> "Limit":
         return (
@@ -205,19 +301,37 @@ class Limit(Section):
         return self.edited(**{key: value for key, value in override if value is not None})
 
     def describe(self) -> str:
-        dumped = self.model_dump(exclude_defaults=True)
-        own = {key: dumped[key] for key in (*ALGORITHM_KEYS, "nodes") if key in dumped}
+        """All but its name, its status and the requests that it is about."""
+        own = self.model_dump(mode="json", exclude_defaults=True, exclude=_UNDESCRIBED)
         amount = own.pop("rate", None) or f"{own.pop('max')} at once"
-        details = [key if value is True else f"{key} {value}" for key, value in own.items()]
-        return ", ".join([f"{amount} by {' and '.join(self.key)}", self.algorithm.name, *details])
+        details = [
+            value if key == "algorithm" else key if value is True else f"{key} {value}"
+            for key, value in own.items()
+            if key not in ("name", "key", "status")
+        ]
+        if self.penalty:
+            growth = f" times {self.penalty.factor:g}" if self.penalty.factor > 1 else ""
+            details.append(f"penalty {format_duration(self.penalty.duration)}{growth}")
+        return ", ".join([f"{amount} by {' and '.join(self.key)}", *details])
+
+
+_UNDESCRIBED = {"enabled", "match", "group", "cost", "penalty"}
 
 
 def merge_limit(
-    base: dict[str, Any], changes: dict[str, Any], algorithms: Algorithms
+    base: dict[str, Any],
+    changes: dict[str, Any],
+    algorithms: Algorithms,
+    *,
+    keeps_profile: bool = False,
 ) -> dict[str, Any]:
-    """A change of algorithm drops the inherited keys that the new one does not take."""
-    algorithm = algorithms.get(str(changes.get("algorithm")).lower())
+    """A change of algorithm or profile drops the inherited keys that no longer fit."""
+    profile = None if keeps_profile else profiles().get(str(changes.get("like")).lower())
+    replaced = profile.sets if profile else {}
+    algorithm = algorithms.get(str((replaced | changes).get("algorithm")).lower())
     dropped = set(ALGORITHM_KEYS) - set(algorithm.keys if algorithm else ALGORITHM_KEYS)
     if "delay" in changes or "nodelay" in changes:
         dropped |= {"delay", "nodelay"}
+    if profile:
+        dropped |= {key for each in profiles().values() for key in each.sets} - {"status"}
     return {key: value for key, value in base.items() if key not in dropped} | changes

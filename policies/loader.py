@@ -19,7 +19,8 @@ from gateaudit.core.yaml_document import (
     suggest,
     to_yaml,
 )
-from gateaudit.policies.limits import Algorithms, Limit, merge_limit
+from gateaudit.policies.consistency import mistakes_in
+from gateaudit.policies.limits import Algorithms, merge_limit
 from gateaudit.policies.match import Match, matches_in
 from gateaudit.policies.model import FORMAT_VERSION, Policy
 from gateaudit.policies.rule_settings import SEVERITIES, RuleSettings
@@ -124,7 +125,8 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
         except ValidationError as failure:
             path, message = describe(failure, Policy)
             raise document.problem(_as_written(path, merged, own), message) from None
-        _check_references(policy, document)
+        for path, message in mistakes_in(policy):
+            raise document.problem(_as_written(path, merged, own), message)
         if _is_preset(document):
             found = matches_in((policy.limits, policy.audit, *policy.rules.values()))
             preset_matches = tuple(match for _, match in found)
@@ -141,7 +143,7 @@ def _refuse_idle_settings(policy: Policy, named_in: dict[str, Document], last: D
         if rule.enabled and (lacking := rule.lacks(policy.has_quotas)):
             message = f"this rule checks nothing without {lacking}; add that, or turn it `off`"
             raise document.problem(("rules", name), message)
-    if not any("caller" in each.key and each.rate for each in policy.limits):
+    if not any(each.is_by_caller and each.rate for each in policy.limits):
         for key in (key for key, caller in policy.callers.items() if caller.rate):
             message = "no limit with a rate is keyed by caller, so this would override nothing"
             raise last.problem(("callers", key, "rate"), message)
@@ -243,25 +245,6 @@ def _rule(name: str, settings: Raw, document: Document, vocabulary: Vocabulary) 
     except ValidationError as failure:
         path, message = describe(failure, kind)
         raise document.problem(("rules", name, *path), message) from None
-
-
-def _check_references(policy: Policy, document: Document) -> None:
-    names = [each.name for each in policy.limits]
-    for key, caller in policy.callers.items():
-        for name in caller.limits.keys() - set(names):
-            hint = suggest(name, names) if names else "the policy has no limits"
-            raise document.problem(("callers", key, "limits", name), f"no such limit; {hint}")
-    for limit in policy.limits:
-        for override, key in {each: key for key, each in policy.overrides(limit)}.items():
-            try:
-                limit.overridden(override)
-            except ValidationError as failure:
-                path = ("callers", key, "limits", limit.name)
-                raise document.problem(path, describe(failure, Limit)[1]) from None
-    for position, waiver in enumerate(policy.waivers):
-        if waiver.rule not in policy.rules:
-            message = f"the policy has no such rule; {suggest(waiver.rule, policy.rules)}"
-            raise document.problem(("waivers", position, "rule"), message)
 
 
 def policy_yaml(policy: Policy, *, all_rules: bool = False) -> str:

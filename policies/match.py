@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from gateaudit.core.units import Status
 from gateaudit.core.yaml_document import AnyCase, Many, Section
+from gateaudit.policies.origins import probe_of
+from gateaudit.policies.patterns import Regex, wildcards
 from gateaudit.store.plan import Probe
 
 
@@ -61,10 +63,13 @@ class Match(Section):
     """Every key that is set must hold. A list of matches holds if any of them does."""
 
     path: Many[PathPattern] = ()
+    path_regex: Many[Regex] = ()
     route: Many[str] = ()
     method: Many[Annotated[str, AfterValidator(_method)]] = ()
     host: Many[str] = ()
     query: dict[str, Many[str]] = {}
+    header: dict[HeaderName, Many[str]] = {}
+    field: dict[Annotated[str, Field(pattern="^[^,]+$")], Many[str]] = {}
     authenticated: bool | None = None
     auth_scheme: Many[Annotated[Literal["bearer", "basic", "other", "none"], AnyCase]] = ()
     key_refused: bool | None = None
@@ -98,6 +103,13 @@ class Match(Section):
     def probes(self) -> Iterator[Probe]:
         for each in self.walk():
             yield from (body_probe(field, value) for field, value in each.body.items())
+            yield from each.value_probes()
+
+    def value_probes(self) -> Iterator[Probe]:
+        """Whether each of its headers and fields has one of the listed values."""
+        for kind, listed in (("header", self.header), ("field", self.field)):
+            for name, values in listed.items():
+                yield probe_of(f"{kind}:{name}", "test", f"^(?:{wildcards(values, '.*')})$")
 
 
 # Built once here, its schema is shared. Otherwise each model that uses it builds its own.

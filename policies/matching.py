@@ -10,10 +10,11 @@ from gateaudit.policies.match import Match, body_probe
 from gateaudit.policies.paths import (
     has_hidden_path,
     hidden_path_matches,
+    path_fits_regex,
     path_matches,
     query_matches,
-    wildcards,
 )
+from gateaudit.policies.patterns import wildcards
 from gateaudit.policies.view import View
 from gateaudit.store.hashing import with_fingerprints
 from gateaudit.store.schema import MASK
@@ -66,6 +67,9 @@ def _target_conditions(view: View, match: Match) -> Iterator[Sql]:
     if match.path:
         found = any_of(path_matches(snapshot, each).shared() for each in match.path)
         yield view.where_logged("path", found)
+    if match.path_regex:
+        found = any_of(path_fits_regex(snapshot, each) for each in match.path_regex)
+        yield view.where_logged("path", found)
     if match.route:
         # A hidden segment is `{id}` in a route, whatever it was.
         hidden = any_of(hidden_path_matches(snapshot, e) for e in match.route if e.startswith("/"))
@@ -106,6 +110,11 @@ def _content_conditions(view: View, match: Match) -> Iterator[Sql]:
     if match.has_body is not None:
         has_body = (view["request_body_bytes"] > 0) | view["request_body_hash"].is_not_null()
         yield has_body.eq(match.has_body)
+    for probe in match.value_probes():
+        # A header that was sent has no answer only if the log withholds its value.
+        is_header = probe.part == "request_header"
+        is_absent = ~view.sent("request", probe.names[0]) if is_header else TRUE
+        yield view.snapshot.probe(probe).or_else(when(view.would_show(probe) & is_absent, False))
     for name, value in match.body.items():
         probe = body_probe(name, value)
         was_read = view["request_body_state"].eq("whole") & view.snapshot.captured(probe)
@@ -134,20 +143,21 @@ def _is_inside(text: str | None, ranges: list[_Network]) -> bool:
 
 
 def _key_refused(view: View) -> Sql:
-    """Whether the key was not accepted. A 401 shows that, and so does a 429 that follows one."""
-    limited_after_401 = """
-        WITH answers AS (
-            SELECT id, caller, time_us, status
+    """Whether the key was not accepted. A 401 shows that, and so does a refusal after one."""
+    limited_after_401 = f"""
+        WITH keyed AS (
+            SELECT id, coalesce(token, caller) AS caller, time_us, status, {view.refused} AS refused
             FROM traffic
-            WHERE caller IN (SELECT caller FROM traffic WHERE status = 401)
+        ), answers AS (
+            FROM keyed WHERE caller IN (SELECT caller FROM keyed WHERE status = 401)
         )
         SELECT limited.id
-        FROM (FROM answers WHERE status = 429) limited
-        ASOF JOIN (FROM answers WHERE status <> 429) earlier
+        FROM (FROM answers WHERE refused) limited
+        ASOF JOIN (FROM answers WHERE NOT refused) earlier
             ON limited.caller = earlier.caller AND limited.time_us >= earlier.time_us
         WHERE earlier.status = 401
     """
     table = view.snapshot.memo.get(
-        "refused keys", lambda: view.database.table_of("refused_keys", limited_after_401)
+        limited_after_401, lambda: view.database.table_of("refused_keys", limited_after_401)
     )
     return view["status"].eq(401).is_true() | table.holds(view["id"])

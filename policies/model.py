@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     SerializeAsAny,
@@ -20,7 +21,9 @@ from gateaudit.core.units import MINUTE, SECOND, Duration, RateField, Share
 from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest
 from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.match import BodyField, CallerKey, HeaderName, Match, PathPattern, is_blank
+from gateaudit.policies.origins import checked_origin, probe_of
 from gateaudit.policies.rule_settings import RuleSettings
+from gateaudit.store.plan import Probe
 
 FORMAT_VERSION = 1
 
@@ -60,6 +63,19 @@ class AuditSettings(Section):
     """Of the request's body, for a request without that header."""
 
 
+Origin = Annotated[str, AfterValidator(lambda e: checked_origin(e, ("jwt", "header", "field")))]
+
+
+class Identity(Section):
+    """Where a request lacks the named value, what the log itself says stands."""
+
+    caller: Origin | None = None
+    tier: Origin | None = None
+
+    def probes(self) -> dict[str, Probe]:
+        return {name: probe_of(origin, "name") for name, origin in self if origin}
+
+
 class Waiver(Section):
     rule: str
     reason: Annotated[str, Field(min_length=1)]
@@ -90,6 +106,7 @@ class Waiver(Section):
 class Policy(Section):
     version: Annotated[Literal[1], BeforeValidator(lambda each: 1 if each == "1" else each)] = 1
     description: str = ""
+    identity: Identity = Field(default_factory=lambda: Identity())
     limits: tuple[Limit, ...] = ()
     callers: dict[CallerKey, Caller] = {}
     routes: dict[str, Many[PathPattern]] = {}
@@ -118,12 +135,12 @@ class Policy(Section):
     @cached_property
     def limits_key(self) -> str:
         """Equal for policies that replay alike."""
-        return self.model_dump_json(include={"limits", "callers", "routes"})
+        return self.model_dump_json(include={"identity", "limits", "callers", "routes"})
 
     @property
     def refusal_statuses(self) -> tuple[int, ...]:
         return tuple(
-            sorted({each.status for each in self.limits if each.quota is not None} or {429})
+            sorted({each.status for each in self.active_limits if each.quota is not None} or {429})
         )
 
     def limit(self, name: str) -> Limit:
@@ -139,8 +156,14 @@ class Policy(Section):
         return Policy.model_construct(**self._own_fields() | changes)
 
     def replacing(self, limit: Limit, **changes: Any) -> "Policy":
-        limits = (limit if each.name == limit.name else each for each in self.limits)
-        return self.with_limits(*limits, **changes)
+        """One counter has one rate, so the limits that share this one's follow it."""
+
+        def replaced(other: Limit) -> Limit:
+            shares = limit.counter and other.counter == limit.counter
+            follower = other.model_copy(update={"rate": limit.rate}) if shares else other
+            return limit if other.name == limit.name else follower
+
+        return self.with_limits(*map(replaced, self.limits), **changes)
 
     def with_override(self, key: str, limit: str, override: Override) -> "Policy":
         """`key` is a caller as logged, or the name that this policy gives it."""
@@ -154,11 +177,11 @@ class Policy(Section):
 
     def overrides(self, limit: Limit) -> Iterator[tuple[str, Override]]:
         """The callers for whom this limit differs."""
-        periods = {each.period_us for each in self.active_limits if "caller" in each.key}
+        periods = {each.period_us for each in self.active_limits if each.is_by_caller}
         for key, caller in self.callers.items():
             if limit.name in caller.limits:
                 yield key, caller.limits[limit.name]
-            elif caller.rate and limit.rate and limit.quota is not None and "caller" in limit.key:
+            elif caller.rate and limit.rate and limit.quota is not None and limit.is_by_caller:
                 # A rate a minute must not replace a daily quota that is stacked on it.
                 fits = caller.rate.period_us == limit.period_us or caller.rate.count is None
                 if fits or caller.rate.period_us not in periods:

@@ -6,18 +6,14 @@ In a path pattern `*` and `{name}` stay within a segment, and `/**` is any numbe
 import re
 from collections.abc import Callable, Iterable
 
-from gateaudit.core.sql import Sql, case, first_of, when
+from gateaudit.core.sql import TRUE, Sql, case, first_of, when
+from gateaudit.policies.patterns import wildcards
 from gateaudit.store.hashing import hash_of
 from gateaudit.store.schema import MASK
 from gateaudit.store.snapshot import Snapshot
 from gateaudit.store.urls import HASHED, UNKNOWN, as_in_query, marked, resolved_pattern
 
 _WILDCARD = r"(\*\*|\*|\{\w*\})"
-
-
-def wildcards(texts: Iterable[str], star: str) -> str:
-    """A regular expression for any of the texts, in which `*` stands for `star`."""
-    return "|".join(re.escape(each).replace(r"\*", star) for each in texts)
 
 
 def path_matches(snapshot: Snapshot, pattern: str) -> Sql:
@@ -28,6 +24,19 @@ def path_matches(snapshot: Snapshot, pattern: str) -> Sql:
         hidden_path_matches(snapshot, pattern),
         _clear_path_matches(path.shared(), pattern),
     )
+
+
+def path_fits_regex(snapshot: Snapshot, regex: str) -> Sql:
+    """NULL where it fits no part of the path that is shown, but a hidden part might change that."""
+    path = snapshot["match_path"].or_else(snapshot["path"])
+    start = re.match(r"\^((?:/[\w-]+)*/)(?![?*{])", regex) if "|" not in regex else None
+    end = re.search(r"\\\.\w+\$$", regex) if "|" not in regex else None
+    # The literal start or ending of an anchored expression rules most hidden paths out.
+    could_fit = hidden_path_matches(snapshot, f"{start[1]}**") if start else TRUE
+    shown = snapshot["path"]
+    could_fit &= shown.matches(f"(?i){end[0]}") | shown.ends_with(MASK) if end else TRUE
+    hidden = case([(shown.matches(regex), True), (~could_fit, False)])
+    return when(has_hidden_path(snapshot), hidden, path.matches(regex))
 
 
 def has_hidden_path(snapshot: Snapshot) -> Sql:

@@ -1,5 +1,7 @@
 """Regular expressions in a policy. They are RE2, as DuckDB and Arrow run them."""
 
+import re
+from collections.abc import Iterable
 from typing import Annotated
 
 import pyarrow as pa
@@ -19,3 +21,8 @@ def _regex(pattern: str) -> str:
 
 
 Regex = Annotated[str, AfterValidator(_regex)]
+
+
+def wildcards(texts: Iterable[str], star: str) -> str:
+    """A regular expression for any of the texts, in which `*` stands for `star`."""
+    return "|".join(re.escape(each).replace(r"\*", star) for each in texts)

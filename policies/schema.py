@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from gateaudit.policies.limiters import profiles
 from gateaudit.policies.loader import INTERNAL, Vocabulary
 from gateaudit.policies.model import Policy
 from gateaudit.policies.rule_settings import SEVERITIES
@@ -18,6 +19,7 @@ def policy_schema(vocabulary: Vocabulary) -> dict[str, Any]:
     definitions = models_json_schema([(each, "validation") for each in models])[1]["$defs"]
     root = definitions.pop("Policy")
     definitions["Limit"]["properties"]["algorithm"]["enum"] = list(vocabulary.algorithms)
+    definitions["Limit"]["properties"]["like"] = {"enum": list(profiles())}
 
     def reference(name: str) -> dict[str, str]:
         return {"$ref": f"#/$defs/{name}"}

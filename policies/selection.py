@@ -53,9 +53,12 @@ def _audit_matches(view: View) -> Iterator[tuple[str, Sql]]:
 def _absent_callers(view: View) -> list[str]:
     if not (callers := view.policy.callers):
         return []
+    if not all(each.is_by_caller or each.key == ("ip",) for each in view.policy.active_limits):
+        # Such a limit takes overrides for values of its own key, which no column has.
+        callers = {key: each for key, each in callers.items() if not each.limits}
+    columns = "caller, caller_id, token, client_ip"
     seen = view.database.arrow(
-        f"SELECT unnest([caller, caller_id, token]) FROM (SELECT DISTINCT caller, caller_id, token "
-        f"FROM {view})"
+        f"SELECT unnest([{columns}]) FROM (SELECT DISTINCT {columns} FROM {view})"
     )
     names = set(seen[0].to_pylist())
     return [key for key in callers if not names & {key, fingerprint_of(key)}]

@@ -5,17 +5,30 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from gateaudit.core.headers import header_key
-from gateaudit.core.sql import TRUE, Sql, Table, any_of, case, column, literal, null, private, when
+from gateaudit.core.sql import (
+    TRUE,
+    Sql,
+    Table,
+    Value,
+    any_of,
+    case,
+    column,
+    literal,
+    null,
+    private,
+    when,
+)
 from gateaudit.core.units import status_range
 from gateaudit.policies.model import Policy
 from gateaudit.policies.paths import path_matches
 from gateaudit.store.hashing import with_fingerprints
-from gateaudit.store.schema import ALL_LOGGED, Side
+from gateaudit.store.plan import Probe
+from gateaudit.store.schema import ALL_LOGGED, BACKEND, LIMITER, Side
 from gateaudit.store.snapshot import Snapshot
 
 NO_NAME = "(unknown)"
 # A policy can fill these in where the log leaves them empty.
-_NAMED = ("tier", "caller", "route")
+_NAMED = ("tier", "caller", "caller_kind", "route")
 
 
 class View:
@@ -31,7 +44,7 @@ class View:
         self.snapshot, self.policy, self.database = snapshot, policy, snapshot.database
         callers = with_fingerprints(policy.callers)
         names = tuple((key, c.name, c.tier) for key, c in callers.items() if c.name or c.tier)
-        key = ("view", names, tuple(policy.routes.items()), str(condition))
+        key = ("view", names, tuple(policy.routes.items()), policy.identity, str(condition))
         self.table = snapshot.memo.get(key, lambda: self._create(names, condition))
 
     def _create(self, names: Sequence[tuple[str, str | None, str | None]], condition: Sql) -> Table:
@@ -56,11 +69,26 @@ class View:
                     t.caller AS caller_id,
                     CASE WHEN caller_kind = 'guest' THEN client_ip ELSE t.caller END AS client,
                     time_us + coalesce((duration_ms * 1000)::BIGINT, 0) AS end_us
-                FROM traffic t {joins}
+                FROM {self._identified()} t {joins}
             ))
             WHERE {condition}
         """
         return self.database.view_of("requests_under_policy", query, named, condition)
+
+    def _identified(self) -> str:
+        """The stored requests, with the callers and tiers that the policy's `identity` names."""
+        snapshot, replaced = self.snapshot, {}
+        for name, probe in self.policy.identity.probes().items():
+            found, was_read = snapshot.probe(probe), snapshot.captured(probe)
+            replaced[name] = when(was_read, found.or_else(column(name))).cast("VARCHAR")
+            if name == "caller":
+                kinds: list[tuple[Sql, Value]] = [
+                    (found.is_not_null(), "name"),
+                    (was_read, column("caller_kind")),
+                ]
+                replaced["caller_kind"] = case(kinds, "unknown")
+        listed = ", ".join(f"{value} AS {name}" for name, value in replaced.items())
+        return f"(SELECT * REPLACE ({listed}) FROM traffic)" if replaced else "traffic"
 
     def __str__(self) -> str:
         return str(self.table)
@@ -78,8 +106,26 @@ class View:
 
     @property
     def refused(self) -> Sql:
-        """Whether a limit refused the request, be it one of the policy's or not."""
-        return self["status"].is_in(sorted({429, *self.policy.refusal_statuses}))
+        """Whether a limit refused the request: as the log says, or else as its status tells.
+
+        This is the only definition. A backend's answer counts only for a limit that runs there.
+        """
+        limits = [each for each in self.policy.active_limits if each.quota is not None]
+        in_backend = sorted({each.status for each in limits if each.runs_in == "backend"})
+        in_gateway = not limits or any(each.runs_in == "gateway" for each in limits)
+        by, status = self["refused_by"], self["status"]
+        said: list[tuple[Sql, Value]] = [
+            (by.eq(LIMITER), in_gateway),
+            (by.eq(BACKEND), status.is_in(in_backend)),
+        ]
+        by_status = status.is_in(self.policy.refusal_statuses)
+        return case(said, when(by.is_null(), by_status, False))
+
+    @property
+    def told_to_wait(self) -> Sql:
+        """To a client, any 429 says the same as a refusal, whoever sent it."""
+        only_429 = self["refused_by"].is_absent and self.policy.refusal_statuses == (429,)
+        return self.refused if only_429 else self.refused | self["status"].eq(429)
 
     def has_status(self, statuses: Iterable[str]) -> Sql:
         return any_of(self["status"].between(*status_range(each)) for each in statuses)
@@ -97,6 +143,15 @@ class View:
             return self["auth_scheme"].is_not_null()
         listed = self[f"{side}_headers_logged"]
         return (listed.eq(ALL_LOGGED) | _lists(listed, header)).is_true().shared()
+
+    def would_show(self, probe: Probe) -> Sql:
+        """Whether a request for which this probe of a header or a field is NULL really lacks it."""
+        snapshot = self.snapshot
+        if probe.part == "field":
+            is_logged = snapshot.comes_from(lambda source: source.traits.filled[probe.column] > 0)
+        else:
+            is_logged = self.logged("request", probe.names[0])
+        return is_logged & snapshot.captured(probe)
 
     def sent(self, side: Side, header: str) -> Sql:
         """Whether the header was sent. NULL if the log would not show it."""

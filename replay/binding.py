@@ -14,6 +14,7 @@ from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.model import Policy
 from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.traffic import Traffic
+from gateaudit.replay.zones import zone_steps
 from gateaudit.store.hashing import with_fingerprints
 
 
@@ -28,6 +29,7 @@ class Binding:
     costs: Integers
     unchecked: Flags
     """Subjects that it may apply to, but of which the log lacks something that it needs."""
+    zone: tuple[int, ...]
 
     @property
     def limit(self) -> Limit:
@@ -50,27 +52,21 @@ def _bindings(traffic: Traffic, policy: Policy) -> Iterator[Binding]:
             earlier = claimed.get(limit.group, np.zeros_like(applies))
             claimed[limit.group] = earlier | applies | unchecked
             applies, unchecked = applies & ~earlier, unchecked & ~earlier
-        skipped, unknown = _without_key(traffic, limit)
+        (key, keys), (costs, lacks_cost) = traffic.key(limit), traffic.costs(limit)
+        skipped, unknown = key.skipped, key.unknown | lacks_cost
+        if algorithm_of(limit).family == "parallel":
+            unknown |= ~traffic.flags("timed")
         variants, variant = _variants(traffic, policy, limit)
         limited = np.array([each.quota is not None for each in variants])[variant]
         variant = np.where(applies & limited & ~skipped & ~unknown, variant, -1)
         unchecked = (unchecked | applies & unknown) & limited & ~skipped
-        keys, costs = traffic.keys(limit.key), traffic.costs(limit)
-        yield Binding(position, variants, variant, keys, costs, unchecked)
+        yield Binding(position, variants, variant, keys, costs, unchecked, zone_of(traffic, limit))
 
 
-def _without_key(traffic: Traffic, limit: Limit) -> tuple[Flags, Flags]:
-    """Subjects that have no such key, and those whose key or duration is not logged."""
-    skipped, unknown = (np.zeros(len(traffic.requests), bool) for _ in range(2))
-    if "caller" in limit.key:
-        unknown |= traffic.lacks("caller_id") & ~traffic.is_guest
-        if not algorithm_of(limit).guests_share_a_key:
-            skipped |= traffic.is_guest
-    for name in {"ip", "route"} & set(limit.key):
-        unknown |= traffic.lacks(name)
-    if algorithm_of(limit).family == "parallel":
-        unknown |= ~traffic.flags("timed")
-    return skipped, unknown
+def zone_of(traffic: Traffic, limit: Limit) -> tuple[int, ...]:
+    if not limit.timezone:
+        return ()
+    return zone_steps(limit.timezone, limit.period_us, *traffic.view.snapshot.extent[1:])
 
 
 def _variants(traffic: Traffic, policy: Policy, limit: Limit) -> tuple[list[Limit], Integers]:
@@ -83,13 +79,18 @@ def _variants(traffic: Traffic, policy: Policy, limit: Limit) -> tuple[list[Limi
         [numbers.setdefault(each, len(numbers) + 1) for each in overrides.values()]
     )
     callers = pa.array(list(overrides))
-    found = [pc.index_in(traffic.subjects[n], callers) for n in ("caller_id", "token", "caller")]
+    names = [traffic.subjects[each] for each in ("caller_id", "token", "caller")]
+    if not limit.is_by_caller:
+        names.insert(0, traffic.key(limit)[0].labels())
+    found = [pc.index_in(each, callers) for each in names]
     variant = of_caller.take(pc.coalesce(*found)).fill_null(0).to_numpy()
     return [limit, *map(limit.overridden, numbers)], variant
 
 
 def without_quiet_keys(traffic: Traffic, binding: Binding) -> Binding:
     """Leaves out the keys that send too little ever to be refused, which most do."""
+    if binding.limit.counter:
+        return binding
     limits = [each for each in binding.variants if each.quota is not None]
     costs = binding.costs * binding.applies
 
@@ -99,7 +100,7 @@ def without_quiet_keys(traffic: Traffic, binding: Binding) -> Binding:
     capacity = min((each.capacity or 0 for each in limits), default=0)
     busy = exceeds(traffic.requests, capacity)
     periods = {each.period_us for each in limits}
-    if len(periods) == 1 and (period_us := periods.pop()):
+    if len(periods) == 1 and binding.limit.clock == "exact" and (period_us := periods.pop()):
         # A window remembers at most two periods, and those overlap three periods of the clock.
         # So a key that stays within a third of its quota in each of these is never refused.
         # The same goes for a bucket, if that is also within a third of its capacity.
@@ -113,13 +114,20 @@ def unchecked_subjects(traffic: Traffic, bindings: list[Binding]) -> Flags:
     return np.asarray(np.logical_or.reduce([none, *(b.unchecked for b in bindings)]))
 
 
-def refuse_unfit_log(traffic: Traffic, bindings: list[Binding]) -> None:
+def refuse_unfit_log(traffic: Traffic, policy: Policy, bindings: list[Binding]) -> None:
     """A limit that the log cannot feed must be an error, never "0 refused"."""
+    snapshot = traffic.view.snapshot
     nothing_applies = not any(each.applies.any() for each in bindings)
     no_callers = traffic.total > 0 and traffic.lacks("caller_id").all()
     for binding in bindings:
         limit = binding.limit
         starved = binding.unchecked.any() and not binding.applies.any()
+        needed = [*limit.probes(), *limit.match.probes(), *policy.identity.probes().values()]
+        if starved and any(snapshot.captured(each).is_always(False) for each in needed):
+            raise PolicyError(
+                f"these logs were ingested without what the limit '{limit.name}' reads: "
+                f"ingest them again with --policy {policy.name}"
+            )
         if no_callers and (starved or nothing_applies) and _needs_caller(limit):
             raise PolicyError(
                 f"the limit '{limit.name}' depends on the caller, but this log names no callers: "
@@ -133,7 +141,7 @@ def refuse_unfit_log(traffic: Traffic, bindings: list[Binding]) -> None:
 
 def _needs_caller(limit: Limit) -> bool:
     asks = any(each.authenticated is not None or each.caller for each in limit.match.walk())
-    return limit.quota is not None and ("caller" in limit.key or asks)
+    return limit.quota is not None and (limit.is_by_caller or asks)
 
 
 def _never_logged(traffic: Traffic, limit: Limit) -> str | None:
@@ -141,11 +149,19 @@ def _never_logged(traffic: Traffic, limit: Limit) -> str | None:
     needs = {
         "client_ip": "ip" in limit.key or any(each.ip for each in matches),
         "duration_ms": algorithm_of(limit).family == "parallel",
-        "path": "route" in limit.key or any(each.path or each.route for each in matches),
-        "host": any(each.host for each in matches),
+        "path": {"route", "path"} & set(limit.key)
+        or any(e.path or e.route or e.path_regex for e in matches),
+        "host": "host" in limit.key or any(each.host for each in matches),
         "method": any(each.method for each in matches),
     }
     logged = traffic.view.snapshot.columns
-    return next(
-        (column for column, needed in needs.items() if needed and column not in logged), None
-    )
+    lacking = [column for column, needed in needs.items() if needed and column not in logged]
+    lacking += [
+        f"the {'field' if each.part == 'field' else 'header'} {each.names[0]}"
+        for each in (
+            *limit.probes(),
+            *(probe for match in matches for probe in match.value_probes()),
+        )
+        if each.column not in logged
+    ]
+    return next(iter(lacking), None)

@@ -5,6 +5,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -61,15 +62,21 @@ def _register_functions() -> None:
 
     inlined = register_jitable(**_INLINED)
     for module in _MODULES:
-        for function in vars(module).values():
-            is_own = inspect.isfunction(function) and function.__module__ == module.__name__
-            if is_own and function is not engine.dispatch:
-                inlined(function)
+        _register_helpers(module, engine.dispatch)
     *others, last = BY_CODE.values()
     chain = last.decide
     for each in reversed(others):
         chain = inlined(_either(each.code, each.decide, chain))
     overload(engine.dispatch, jit_options=_INLINED, strict=False)(lambda *_: chain)
+
+
+def _register_helpers(module: ModuleType, but: object) -> None:
+    from numba.extending import register_jitable
+
+    for function in vars(module).values():
+        is_own = inspect.isfunction(function) and function.__module__ == module.__name__
+        if is_own and function is not but:
+            register_jitable(**_INLINED)(function)
 
 
 def _either(code: int, own: Decide, others: Decide) -> Decide:
@@ -98,6 +105,8 @@ def compiled(loop: Callable[..., None]) -> Callable[..., None]:
         if not _compiled:
             _register_functions()
         if loop not in _compiled:
+            if (module := sys.modules[loop.__module__]) not in _MODULES:
+                _register_helpers(module, loop)
             # numba's cache watches only the loop's own file, and would keep a changed algorithm.
             loop.__qualname__ = f"{loop.__name__}_{_digest_of_sources()}"
             try:

@@ -9,7 +9,9 @@ from gateaudit.replay.algorithms import fixed_window
 from gateaudit.replay.algorithms.interface import (
     ALWAYS,
     IF_ADMITTED,
+    IN_ORDER,
     NEVER,
+    TOGETHER,
     Parameters,
     State,
     Verdict,
@@ -30,8 +32,8 @@ UNLIMITED = 1 << 40
 Ints = Sequence[int]
 Limits = tuple[State, Sequence[Parameters], Ints, Ints, Ints]
 """State; parameters; where each subject's entries start; and each entry's parameters and state."""
-Decision = tuple[int, int, int, int]
-"""The limit that refuses, or ADMITTED; then remaining, reset and wait as in a Verdict."""
+Decision = tuple[int, int, int, int, int]
+"""The limit that refuses, or ADMITTED; that with the least left; then the rest of a Verdict."""
 
 
 def dispatch(
@@ -52,10 +54,11 @@ def apply_limit(
 ) -> Verdict:
     """One limit's verdict, on the node whose turn it is."""
     now += parameters.shift_us
+    offset = zone_offset(state, parameters, now)
     if (
         parameters.blind_us
         and outcome != SERVED
-        and fixed_window.window_end(parameters, now - parameters.blind_us) <= now
+        and fixed_window.window_end(parameters, now + offset - parameters.blind_us) <= now + offset
     ):
         # The log cannot tell which window this request fell into, so the logged outcome stands.
         return outcome == UNDECIDED, UNLIMITED, 0, 0
@@ -65,25 +68,46 @@ def apply_limit(
         return False, 0, state[key + _LOCKED_UNTIL] - now, state[key + _LOCKED_UNTIL] - now
     size = state[key + NODE_WORDS]
     at = key + HEADER_WORDS + state[key + _TURN] * size
-    return dispatch(state, at, size, parameters, now, duration, charge)
+    tick = parameters.tick_us
+    unseen = now % tick if tick else 0
+    admitted, left, reset, wait = dispatch(
+        state, at, size, parameters, now + offset - unseen, duration, charge
+    )
+    if tick and not admitted:
+        wait = -(-wait // tick) * tick - unseen
+    return admitted, left, max(reset - unseen, 0), wait
+
+
+def zone_offset(state: State, parameters: Parameters, now: int) -> int:
+    offset, at = parameters.offset_us, parameters.zone_at
+    while at and state[at] <= now:
+        offset, at = state[at + 1], at + 2
+    return offset
 
 
 def decide(limits: Limits, subject: int, now: int, duration: int, outcome: int) -> Decision:
     state, table, starts, rows, keys = limits
     first, last = starts[subject], starts[subject + 1]
-    refuser, remaining, reset, wait = ADMITTED, UNLIMITED, 0, 0
-    # Every limit must agree before any is charged. A lone one checks and charges in one step.
+    refuser, tightest, remaining, reset, wait = ADMITTED, ADMITTED, UNLIMITED, 0, 0
+    # First every limit is asked, and then charged. A lone one checks and charges in one step.
     alone = last - first == 1 and outcome == UNDECIDED
+    stopped_at = last
     if not alone:
         for entry in range(first, last):
             parameters = table[rows[entry]]
+            if entry > stopped_at and parameters.stacking == IN_ORDER:
+                continue
             verdict = apply_limit(state, keys[entry], parameters, now, duration, outcome, NEVER)
             if not verdict[0] and refuser == ADMITTED:
-                refuser = parameters.limit
+                refuser, stopped_at = parameters.limit, entry
     served = refuser == ADMITTED if outcome == UNDECIDED else outcome == SERVED
     for entry in range(first, last):
         parameters, key = table[rows[entry]], keys[entry]
-        charge = IF_ADMITTED if alone else ALWAYS if served else NEVER
+        if not served and entry > stopped_at and parameters.stacking == IN_ORDER:
+            continue
+        charge = IF_ADMITTED
+        if not alone and (served or parameters.stacking == TOGETHER):
+            charge = ALWAYS if served else NEVER
         if parameters.counts_refused:
             charge = ALWAYS
         admitted, left, until_reset, own_wait = apply_limit(
@@ -98,12 +122,18 @@ def decide(limits: Limits, subject: int, now: int, duration: int, outcome: int) 
         if admitted == (refuser == ADMITTED):
             wait = max(wait, own_wait)
         if left < remaining:
-            remaining, reset = left, until_reset
-    return refuser, remaining, reset, wait
+            tightest, remaining, reset = parameters.limit, left, until_reset
+    return refuser, tightest, remaining, reset, wait
 
 
 def lock_out(state: State, key: int, parameters: Parameters, now: int) -> int:
     length = parameters.penalty_us
+    if parameters.penalty_is_fixed:
+        if now < state[key + _LOCKED_UNTIL]:
+            return state[key + _LOCKED_UNTIL] - now
+        # Such a lock takes the counter's place, so the key starts afresh after it.
+        for word in range(state[key + NODE_WORDS] * parameters.nodes):
+            state[key + HEADER_WORDS + word] = 0
     if now < state[key + _LOCKED_UNTIL]:
         longer = state[key + _LOCK_US] // 1000 * parameters.penalty_permille
         length = max(min(longer, parameters.penalty_max_us), length)
@@ -118,13 +148,14 @@ def decide_all(
     durations: Ints,
     outcomes: Ints,
     refusers: MutableSequence[int],
+    tightest: MutableSequence[int],
     remaining: MutableSequence[int],
     resets: MutableSequence[int],
     waits: MutableSequence[int],
 ) -> None:
     for i in range(len(times)):
         decision = decide(limits, subjects[i], times[i], durations[i], outcomes[i])
-        refusers[i], remaining[i], resets[i], waits[i] = decision
+        refusers[i], tightest[i], remaining[i], resets[i], waits[i] = decision
 
 
 def count_refusals(

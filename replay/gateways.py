@@ -1,6 +1,6 @@
 """Telling apart the logs of gateways that have nothing to do with each other."""
 
-from gateaudit.core.sql import column
+from gateaudit.policies.limits import Limit
 from gateaudit.policies.view import View
 
 # Beyond this many, those without a refusal are judged together, since each costs a replay.
@@ -11,9 +11,7 @@ def related_sources(view: View) -> list[list[int]]:
     """Groups of sources that share no key, so that one cannot lend its hours to another."""
     snapshot = view.snapshot
     limits = [each for each in view.policy.active_limits if each.quota is not None]
-    keys = {
-        "caller_id" if "caller" in e.key else "client_ip" if "ip" in e.key else "" for e in limits
-    }
+    keys = set(map(_telling_column, limits))
     if len(snapshot.spans) == 1 or "" in keys:
         return [list(snapshot.spans)]
     groups = {number: [number] for number in snapshot.spans}
@@ -32,8 +30,19 @@ def related_sources(view: View) -> list[list[int]]:
     return distinct if len(distinct) <= _MOST_APART else _quiet_ones_together(view, distinct)
 
 
+def _telling_column(limit: Limit) -> str:
+    """One in which two requests of the same key are sure to agree, if there is any."""
+    if limit.is_by_caller and limit.without_key != "shared":
+        return "client"
+    return (
+        "client_ip"
+        if "ip" in limit.key and (limit.ipv4_prefix, limit.ipv6_prefix) == (32, 128)
+        else ""
+    )
+
+
 def _quiet_ones_together(view: View, groups: list[list[int]]) -> list[list[int]]:
-    refused = column("status").is_in(view.policy.refusal_statuses)
+    refused = view.refused
     found = view.database.arrow(f"SELECT DISTINCT source FROM {view} WHERE {refused}")
     refusing, together = set(found[0].to_pylist()), dict[object, list[int]]()
     for group in groups:

@@ -13,24 +13,18 @@ from gateaudit.core.units import MINUTE, SECOND
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.view import View
 from gateaudit.replay import engine
-from gateaudit.replay.algorithms.interface import (
-    FOREVER_US,
-    Bounds,
-    Doubt,
-    Parameters,
-    algorithm_of,
-)
+from gateaudit.replay.algorithms.interface import FOREVER_US, Doubt, algorithm_of
 from gateaudit.replay.binding import Binding, bind, unchecked_subjects
+from gateaudit.replay.bounds import LimitBounds
 from gateaudit.replay.gateways import related_sources
-from gateaudit.replay.limiter import Decisions, Limiter, penalty_of
-from gateaudit.replay.traffic import NO_STATUS, Batch, Traffic
+from gateaudit.replay.limiter import Decisions, Limiter
+from gateaudit.replay.traffic import UNKNOWN, UNSERVED, Batch, Traffic, with_past
 from gateaudit.store.stretches import stretches, usual_spans
 
 # The time from arrival to the limiter is taken to be that of the slowest refusal, within these.
 _LEAST_LATENCY_US = 25_000
 _MOST_LATENCY_US = 2 * SECOND
 _ASSUMED_DURATION_US = 5 * SECOND
-_CLIENT_LEFT = 499
 _MOST_ADVERTISED_LIMITS = 1000
 _VERDICT_COLUMNS = {
     "id": "BIGINT",
@@ -55,6 +49,24 @@ class Judgement:
 
 
 def judge(view: View, *, prefer_advertised: bool, near: int) -> Judgement:
+    wide = with_past(view)
+    found = _judged(wide, prefer_advertised, near)
+    if wide is view:
+        return found
+
+    def brought_over(purpose: str, query: str) -> Table:
+        return view.database.table_of(purpose, wide.database.arrow(query))
+
+    since_us = view.snapshot.time_range.span[0]
+    limited, known = (
+        brought_over("judged", f"SELECT id FROM {wide} WHERE time_us >= {since_us} AND {each}")
+        for each in (found.is_limited, found.is_known)
+    )
+    verdicts = brought_over("verdicts", f"FROM {found.table}")
+    return Judgement(verdicts, limited.holds(view["id"]), known.holds(view["id"]))
+
+
+def _judged(view: View, prefer_advertised: bool, near: int) -> Judgement:
     table = view.database.empty_table("verdicts", _VERDICT_COLUMNS)
     groups, limited, known = related_sources(view), [], []
     for sources in groups:
@@ -73,7 +85,7 @@ class _Judge:
     ) -> None:
         self._view, self._sources, self._near = view, sources, near
         policy = view.policy
-        refused = view["status"].is_in(policy.refusal_statuses)
+        refused = view.refused
         longest = view.database.row(
             f"""
             SELECT coalesce(max(end_us - time_us), 0) AS request,
@@ -90,6 +102,7 @@ class _Judge:
         self._starts = starts - early_us
         self._ends = ends - early_us - min(longest["request"], MINUTE)
         self._doubt = Doubt(late_us + early_us, int(self._restarts[0]))
+        self._bounds = LimitBounds(self._doubt, is_stacked=len(policy.active_limits) > 1)
         # A refusal may have been decided after any request that arrived about then.
         order_us = view["time_us"] - early_us + when(refused, self._doubt.late_us, 0)
         self._traffic = Traffic.for_one_pass(
@@ -121,22 +134,6 @@ class _Judge:
         spans = usual_spans(self._view.snapshot, least_gap_us)
         starts, ends = np.array(stretches(spans[e] for e in self._sources if e in spans)).T
         return starts, ends
-
-    def _bounds(self, limit: Limit) -> Bounds:
-        return algorithm_of(limit).bounds(limit, self._doubt)
-
-    def _floor(self, limit: Limit) -> list[Parameters]:
-        return [self._with_penalty(limit, self._bounds(limit).floor)]
-
-    def _witnesses(self, limit: Limit) -> list[Parameters]:
-        bounds = self._bounds(limit)
-        return [self._with_penalty(limit, each) for each in bounds.witnesses or [bounds.floor]]
-
-    def _with_penalty(self, limit: Limit, floor: Parameters) -> Parameters:
-        floor = floor._replace(**penalty_of(limit))
-        if limit.penalty:
-            floor = floor._replace(penalty_us=limit.penalty.longest_us + 3 * self._doubt.late_us)
-        return floor
 
     def _advertiser(self) -> Integers:
         """The limit that each subject's headers speak of: one that they fit, or the first."""
@@ -190,12 +187,12 @@ class _Judge:
         return self._doubt.late_us >= max(span_us, SECOND)
 
     def _verdicts(self, known: Flags) -> Iterator[pa.Table]:
-        traffic, bindings = self._traffic, self._bindings
+        traffic, bindings, bounds = self._traffic, self._bindings, self._bounds
         requests, refused_subjects = traffic.requests, traffic.flags("refused")
-        ceilings = Limiter.bound(bindings, requests, lambda each: self._bounds(each).ceilings)
+        ceilings = Limiter.bound(bindings, requests, bounds.ceilings)
         refusing = bindings if refused_subjects.any() else []
-        floors = Limiter.bound(refusing, requests, self._floor)
-        witnesses = Limiter.bound(refusing, requests, self._witnesses)
+        floors = Limiter.bound(refusing, requests, bounds.floor)
+        witnesses = Limiter.bound(refusing, requests, bounds.witnesses)
         silent = ~traffic.flags("tells_remaining")
         stated = Limiter.bound(bindings if silent.any() else [], requests)
         advertiser = self._advertiser()
@@ -216,20 +213,25 @@ class _Judge:
                 for limiter in (ceilings, floors, witnesses, stated):
                     limiter.reset(start)
             refused = refused_subjects[batch.subject]
-            unsure = (batch.status == NO_STATUS) | (batch.status == _CLIENT_LEFT)
+            unsure = (batch.logged == UNKNOWN) | (batch.logged == UNSERVED)
             logged = np.where(refused, engine.REFUSED, engine.SERVED).astype(np.int8)
             over = ceilings.decide(batch, ((refused | unsure) * engine.REFUSED).astype(np.int8))
             under = floors.decide(batch, logged)
             witnessed = witnesses.decide(batch, logged).limited
             premature, unjudged = self._doubtful_refusals(batch, refused, under, witnessed, start)
-            remaining = stated.decide(batch, logged).remaining
+            as_stated = stated.decide(batch, logged)
+            remaining, own = as_stated.remaining, first[batch.subject]
+            # Of several limits, a finding names the one that came closest to running out.
+            fullest, nearest = (
+                np.where(e.tightest < 0, own, e.tightest) for e in (under, as_stated)
+            )
             close = (remaining <= near[batch.subject]) & silent[batch.subject] & ~refused
             for verdict, hits, limits, amounts in (
                 ("unenforced", over.limited & ~refused & ~unsure, over.limit, quotas),
-                ("premature", premature & known[batch.subject], first[batch.subject], quotas),
-                ("unjudged", unjudged & known[batch.subject], first[batch.subject], quotas),
+                ("premature", premature & known[batch.subject], fullest, quotas),
+                ("unjudged", unjudged & known[batch.subject], own, quotas),
                 ("drift", drifts[batch.subject], advertiser[batch.subject], stated_quotas),
-                ("near", close, first[batch.subject], quotas),
+                ("near", close, nearest, quotas),
             ):
                 if hits.any():
                     yield pa.table(
@@ -282,12 +284,12 @@ class _Judge:
 
     def _unknown_past(self, start: int) -> tuple[Integers, Integers]:
         """For each subject, the longest `memory_us` and the shortest `benefit_us` of its limits."""
-        doubt, longest = Doubt(self._doubt.late_us, start), np.zeros_like(self._advertised)
+        from_there = replace(self._bounds, doubt=Doubt(self._doubt.late_us, start))
+        longest = np.zeros_like(self._advertised)
         shortest = np.full(len(longest), FOREVER_US)
         for binding in self._bindings:
-            algorithm = algorithm_of(binding.limit)
             lock_us = binding.limit.penalty.longest_us if binding.limit.penalty else 0
-            bounds = [e.quota is not None and algorithm.bounds(e, doubt) for e in binding.variants]
+            bounds = [e.quota is not None and from_there.below(e) for e in binding.variants]
             memories = np.array([each.memory_us + lock_us if each else 0 for each in bounds])
             benefits = np.array([each.benefit_us if each else FOREVER_US for each in bounds])
             longest = np.maximum(longest, memories[binding.variant] * binding.applies)

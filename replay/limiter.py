@@ -2,15 +2,26 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gateaudit.core.arrays import Flags, Integers
+from gateaudit.core.units import SECOND
 from gateaudit.policies.limits import Limit
 from gateaudit.replay import compiler, engine
-from gateaudit.replay.algorithms.interface import NEVER, Parameters, Verdict, algorithm_of
+from gateaudit.replay.algorithms.interface import (
+    ALONE,
+    FOREVER_US,
+    IN_ORDER,
+    NEVER,
+    TOGETHER,
+    Parameters,
+    Verdict,
+    algorithm_of,
+)
 from gateaudit.replay.algorithms.registry import BY_CODE
 from gateaudit.replay.binding import Binding
 from gateaudit.replay.traffic import Batch
@@ -20,6 +31,8 @@ from gateaudit.replay.traffic import Batch
 class Decisions:
     limit: NDArray[np.int32]
     """The position of the first limit that refuses, or -1."""
+    tightest: NDArray[np.int32]
+    """That of the limit with the least left, which `remaining` and `reset_us` speak of."""
     remaining: Integers
     reset_us: Integers
     wait_us: Integers
@@ -37,11 +50,22 @@ def penalty_of(limit: Limit) -> dict[str, int]:
         "penalty_us": limit.penalty.duration,
         "penalty_permille": round(limit.penalty.factor * 1000),
         "penalty_max_us": limit.penalty.max,
+        "penalty_is_fixed": int(limit.penalty_kind == "fixed"),
     }
 
 
 def as_stated(limit: Limit) -> list[Parameters]:
-    return [algorithm_of(limit).parameters(limit)._replace(nodes=limit.nodes, **penalty_of(limit))]
+    own = algorithm_of(limit).parameters(limit)._replace(**penalty_of(limit))
+    stacking = {"together": TOGETHER, "in_order": IN_ORDER, "alone": ALONE}[limit.stacking]
+    return [own._replace(nodes=limit.nodes, stacking=stacking, tick_us=tick_of(limit))]
+
+
+def as_meter(limit: Limit) -> list[Parameters]:
+    return [algorithm_of(limit).meter(limit)._replace(tick_us=tick_of(limit))]
+
+
+def tick_of(limit: Limit) -> int:
+    return SECOND if limit.clock == "seconds" else 0
 
 
 @dataclass(frozen=True)
@@ -52,6 +76,20 @@ class Counters:
     subjects: Integers
     rows: Integers
     keys: NDArray[Any]
+    zone: Sequence[int] = ()
+    """Its offset from UTC, then the moment and the new offset of each change."""
+
+    def __add__(self, other: "Counters") -> "Counters":
+        """For limits that share these counters."""
+        table = [*self.table, *other.table]
+        most = max(each.spent_at_start for each in table)
+        return Counters(
+            [each._replace(spent_at_start=most) for each in table],
+            np.concatenate((self.subjects, other.subjects)),
+            np.concatenate((self.rows, other.rows + len(self.table))),
+            np.concatenate((self.keys, other.keys)),
+            self.zone,
+        )
 
 
 class Limiter:
@@ -59,7 +97,7 @@ class Limiter:
         """`requests` for each subject bounds its state. `passes` is how often such work recurs."""
         table: list[Parameters] = []
         columns: list[list[Integers]] = [[np.empty(0, np.int64)] for _ in range(3)]
-        self._headers: list[tuple[Integers, Integers]] = []
+        self._constants: list[tuple[Integers, Integers]] = []
         size = 0
         for each in counters:
             offsets, size = self._allocate(each, requests[each.subjects], size)
@@ -67,15 +105,23 @@ class Limiter:
                 columns, (each.subjects, each.rows + len(table), offsets), strict=True
             ):
                 column.append(values)
-            table += each.table
+            offset_us, *changes = each.zone or [0]
+            if offset_us or changes:
+                zone_at = size if changes else 0
+                table += [e._replace(offset_us=offset_us, zone_at=zone_at) for e in each.table]
+                words = np.array([*changes, FOREVER_US])
+                self._constants.append((size + np.arange(len(words)), words))
+                size += len(words)
+            else:
+                table += each.table
         subjects, rows, keys = map(np.concatenate, columns)
-        order = np.argsort(subjects, kind="stable")
-        starts = np.searchsorted(subjects[order], np.arange(len(requests) + 1))
         self.table = np.array(table, compiler.PARAMETERS_DTYPE)
+        order = np.lexsort((self.table["limit"][rows], subjects))
+        starts = np.searchsorted(subjects[order], np.arange(len(requests) + 1))
         self.state = np.zeros(size, np.int64)
         self.arrays = (self.state, self.table, starts, rows[order], keys[order])
         self.work = int(requests[subjects].sum()) * passes
-        self._write_headers()
+        self._write_constants()
 
     @staticmethod
     def bound(
@@ -85,11 +131,12 @@ class Limiter:
         *,
         passes: int = 1,
     ) -> "Limiter":
-        counters = []
-        for binding in bindings:
-            subjects = np.flatnonzero(binding.applies)
-            counters += _counters(binding, subjects, parameters_of) if len(subjects) else []
-        return Limiter(counters, requests, passes)
+        counters: dict[object, Counters] = {}
+        for binding in (each for each in bindings if each.applies.any()):
+            for number, own in enumerate(_counters(binding, parameters_of)):
+                name = binding.limit.counter or binding.position, number
+                counters[name] = counters[name] + own if name in counters else own
+        return Limiter(counters.values(), requests, passes)
 
     def _allocate(self, counters: Counters, requests: Integers, start: int) -> tuple[Integers, int]:
         table = np.array(list(counters.table), compiler.PARAMETERS_DTYPE)
@@ -104,25 +151,26 @@ class Limiter:
             words += np.minimum(quotas, used.clip(1))
         sizes = engine.HEADER_WORDS + words * first.nodes
         offsets = start + np.cumsum(sizes) - sizes
-        self._headers.append((offsets, words))
+        self._constants.append((offsets + engine.NODE_WORDS, words))
         return offsets[keys], start + int(sizes.sum())
 
-    def _write_headers(self) -> None:
-        for offsets, words in self._headers:
-            self.state[offsets + engine.NODE_WORDS] = words
+    def _write_constants(self) -> None:
+        for places, words in self._constants:
+            self.state[places] = words
 
     def reset(self, log_start_us: int = 0) -> None:
         self.table["log_start_us"] = log_start_us
         self.state.fill(0)
-        self._write_headers()
+        self._write_constants()
 
     def decide(self, batch: Batch, outcomes: NDArray[np.int8] | None = None) -> Decisions:
         """With `outcomes`, says what the limits would do, but charges as the log says."""
         count = len(batch)
-        decisions = Decisions(np.empty(count, np.int32), *np.empty((3, count), np.int64))
+        decisions = Decisions(*np.empty((2, count), np.int32), *np.empty((3, count), np.int64))
         outcomes = np.zeros(count, np.int8) if outcomes is None else outcomes
         if not len(self.state):
-            decisions.limit[:], decisions.remaining[:] = engine.ADMITTED, engine.UNLIMITED
+            decisions.limit[:] = decisions.tightest[:] = engine.ADMITTED
+            decisions.remaining[:] = engine.UNLIMITED
             decisions.reset_us[:] = decisions.wait_us[:] = 0
             return decisions
         inputs = _inputs(batch.time_us, batch.subject, batch.duration_us, outcomes)
@@ -156,16 +204,20 @@ def _inputs(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
 
 
 def _counters(
-    binding: Binding, subjects: Integers, parameters_of: Callable[[Limit], list[Parameters]]
+    binding: Binding, parameters_of: Callable[[Limit], list[Parameters]]
 ) -> list[Counters]:
+    subjects = np.flatnonzero(binding.applies)
+    of_variant = cache(lambda variant: parameters_of(binding.variants[variant]))
     costs, cost = np.unique(binding.costs[subjects], return_inverse=True)
     pairs, rows = np.unique(binding.variant[subjects] * len(costs) + cost, return_inverse=True)
     choices = [
         [
             each._replace(limit=binding.position, cost=int(costs[pair % len(costs)]))
-            for each in parameters_of(binding.variants[pair // len(costs)])
+            for each in of_variant(pair // len(costs))
         ]
         for pair in pairs.tolist()
     ]
     keys = binding.keys[subjects]
-    return [Counters(table, subjects, rows, keys) for table in zip(*choices, strict=False)]
+    return [
+        Counters(table, subjects, rows, keys, binding.zone) for table in zip(*choices, strict=False)
+    ]

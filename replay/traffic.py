@@ -4,7 +4,8 @@ Requests that every limit treats alike share a *subject*. Matching and keys are 
 each subject, so changing a rate or an algorithm needs no new query and no new sort.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -16,15 +17,21 @@ from numpy.typing import NDArray
 
 from gateaudit.core.arrays import Flags, Integers, columns_of, flags
 from gateaudit.core.distinct import Codes, distinct_rows
-from gateaudit.core.sql import TRUE, Sql, case, column, literal, select, sql, when
+from gateaudit.core.sql import TRUE, Sql, Value, call, case, literal, select, sql, when
 from gateaudit.policies.limits import Cost, Limit
 from gateaudit.policies.match import Match
 from gateaudit.policies.matching import matching
 from gateaudit.policies.view import View
 from gateaudit.replay.algorithms.interface import algorithm_of
+from gateaudit.replay.keys import Key, key_attributes
+from gateaudit.store.schema import DRY_RUN, LIMITER
 
 BATCH_ROWS = 1 << 17
-NO_STATUS = 0
+UNKNOWN, SERVED, REFUSED, WOULD_REFUSE, UNSERVED = range(5)
+"""What the log says of a request. The last two are a dry run's refusal, and a request that passed
+the limiter but perhaps not the backend."""
+_CLIENT_LEFT = 499
+_MOST_COST = 10**9
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,12 @@ class Batch:
     time_us: Integers
     subject: NDArray[np.int32]
     duration_us: Integers
-    status: NDArray[np.int16]
+    logged: NDArray[np.int8]
+
+    @property
+    def observed(self) -> Flags:
+        """Whether the real limiter decided against the request."""
+        return np.asarray((self.logged == REFUSED) | (self.logged == WOULD_REFUSE))
 
     def __len__(self) -> int:
         return len(self.id)
@@ -51,12 +63,7 @@ class Batch:
 
 def _attributes(view: View, limits: Sequence[Limit]) -> dict[str, Sql]:
     """What tells subjects apart. A limit's match and cost are named by their settings."""
-    keys = {key for limit in limits for key in limit.key}
-    found = {name: column(name) for name in ("caller", "caller_id", "caller_kind", "token")}
-    # Those without a caller are told apart by address, so that they can be counted as affected.
-    found["ip"] = when(TRUE if "ip" in keys else view["caller_id"].is_null(), column("client_ip"))
-    if "route" in keys:
-        found["route"] = view["route"]
+    found = key_attributes(view, limits)
     if any(algorithm_of(each).family == "parallel" for each in limits):
         found["timed"] = view["duration_ms"].is_not_null()
     stated = {_name_of(each.match): matching(view, each.match).cast("BOOLEAN") for each in limits}
@@ -69,14 +76,57 @@ def _name_of(setting: Match | tuple[Cost, ...]) -> str:
 
 
 def _cost(view: View, limit: Limit) -> Sql:
-    return case(((matching(view, each.match), each.cost) for each in limit.cost), 1).cast("BIGINT")
+    """NULL if it is in a field that the log does not have."""
+
+    def amount(cost: Cost) -> Value:
+        if cost.probe is None:
+            return cost.cost
+        logged = view.snapshot.probe(cost.probe)
+        whole = call("ceil", when(logged.between(0, _MOST_COST), logged))
+        return whole.or_else(when(view.would_show(cost.probe), cost.cost))
+
+    return case(((matching(view, e.match), amount(e)) for e in limit.cost), 1).cast("BIGINT")
+
+
+def _logged(view: View) -> Sql:
+    status, by = view["status"], view["refused_by"]
+    is_unserved = status.is_in([_CLIENT_LEFT, *view.policy.refusal_statuses])
+    branches = [
+        (view.refused, REFUSED),
+        (by.eq(DRY_RUN), WOULD_REFUSE),
+        (status.is_null() | by.eq(LIMITER), UNKNOWN),
+        (is_unserved, UNSERVED),
+    ]
+    return case(branches, SERVED)
+
+
+def with_past(view: View) -> View:
+    """A range narrows what is reported, never what a limiter remembers."""
+    limits = view.policy.active_limits
+    memories = [None if each.penalty else algorithm_of(each).memory_us(each) for each in limits]
+    overridden = any(each.rate or each.limits for each in view.policy.callers.values())
+    known = [each for each in memories if each is not None]
+    longest = max(known, default=0) if len(known) == len(memories) and not overridden else None
+    wider = view.snapshot.with_past(longest) if limits else view.snapshot
+    return view if wider is view.snapshot else View(wider, view.policy)
 
 
 class Traffic:
     def __init__(
-        self, view: View, attributes: dict[str, Sql], order_us: Sql, *, keep: bool
+        self,
+        view: View,
+        attributes: dict[str, Sql],
+        order_us: Sql,
+        *,
+        keep: bool,
+        since_us: int | None = None,
     ) -> None:
-        """`keep` stores the sorted rows, for traffic that is replayed more than once."""
+        """`keep` stores the sorted rows, for traffic that is replayed more than once.
+
+        Requests from before `since_us` are replayed, but left out of every figure.
+        """
+        is_reported = TRUE if since_us is None else view["time_us"] >= since_us
+        attributes = attributes | {"reported": is_reported}
         self.view, database = view, view.database
         columns = {f"a{position}": each for position, each in enumerate(attributes.values())}
         names = ", ".join(columns)
@@ -84,7 +134,7 @@ class Traffic:
             "id": view["id"],
             "time_us": order_us,
             "duration_us": view["end_us"] - view["time_us"],
-            "status": view["status"].or_else(NO_STATUS).cast("SMALLINT"),
+            "logged": when(is_reported, _logged(view), UNKNOWN).cast("TINYINT"),
         }
         rows = select(of_request | columns, view)
         subjects = database.table_of(
@@ -104,10 +154,13 @@ class Traffic:
         self.subjects = columns_of(table.rename_columns([*attributes, "requests", "signature"]))
         self._signature = sql(f"hash({', '.join(['{}'] * len(columns))})", *columns.values())
         self.requests: Integers = self.subjects["requests"].to_numpy()
+        self.reported = self.flags("reported")
+        self.counted: Integers = self.requests * self.reported
+        """Each subject's requests within the range."""
         self.numbered = database.view_of(
             "numbered_requests",
             f"""
-            SELECT id, time_us, subject, duration_us, status
+            SELECT id, time_us, subject, duration_us, logged
             FROM ({rows})
             JOIN (SELECT subject, signature FROM {subjects}) ON signature = hash({names})
             """,
@@ -119,15 +172,23 @@ class Traffic:
         in_order = f"FROM {self.numbered} ORDER BY time_us, id"
         self._sorted = (database.table_of if keep else database.view_of)("arrivals", in_order)
         self._peaks: dict[int, Integers] = {}
-        self._keys: dict[tuple[str, ...], Codes] = {}
+        self._keys: dict[object, tuple[Key, Codes]] = {}
 
     @staticmethod
-    def for_limits(view: View, limits: Sequence[Limit]) -> "Traffic":
+    def for_limits(
+        view: View,
+        limits: Sequence[Limit],
+        extra: Mapping[str, Sql] | None = None,
+        *,
+        past: bool = True,
+    ) -> "Traffic":
         """Sorted once, and shared by every policy whose limits differ only in their numbers."""
-        attributes = _attributes(view, limits)
-        key = ("traffic", view.table, tuple(attributes))
+        wide = with_past(view) if past else view
+        since_us = None if wide is view else view.snapshot.time_range.span[0]
+        attributes = _attributes(wide, limits) | dict(extra or {})
+        key = ("traffic", wide.table, tuple(attributes), str(attributes["ip"]), str(_logged(wide)))
         return view.snapshot.memo.get(
-            key, lambda: Traffic(view, attributes, view["time_us"], keep=True)
+            key, lambda: Traffic(wide, attributes, wide["time_us"], keep=True, since_us=since_us)
         )
 
     @staticmethod
@@ -136,7 +197,13 @@ class Traffic:
 
     @property
     def total(self) -> int:
-        return int(self.requests.sum())
+        return int(self.counted.sum())
+
+    def whole(self) -> Batch:
+        """For work that holds all requests in memory."""
+        none = np.empty(0, np.int64)
+        empty = Batch(none, none, none.astype(np.int32), none, none.astype(np.int8))
+        return Batch.concat([empty, *self.batches()])
 
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[Batch]:
         for batch in self.view.database.stream(f"FROM {self._sorted}", rows):
@@ -177,24 +244,28 @@ class Traffic:
         """The subjects that match, and those of which the log cannot tell."""
         return self.flags(_name_of(limit.match)), self.lacks(_name_of(limit.match))
 
-    def costs(self, limit: Limit) -> Integers:
+    def costs(self, limit: Limit) -> tuple[Integers, Flags]:
+        """Each subject's, and the subjects of which the log cannot tell."""
         if not limit.cost:
-            return np.ones(len(self.requests), np.int64)
-        return np.asarray(self.subjects[_name_of(limit.cost)].to_numpy())
+            return np.ones(len(self.requests), np.int64), np.zeros(len(self.requests), bool)
+        name = _name_of(limit.cost)
+        return np.asarray(self.subjects[name].fill_null(1).to_numpy()), self.lacks(name)
 
-    def keys(self, names: tuple[str, ...]) -> Codes:
-        """A number for each subject's value of a limit's key."""
-        if names not in self._keys:
-            columns = [
-                self.subjects["caller_id" if n == "caller" else n] for n in names if n != "global"
-            ]
-            nothing = np.zeros(len(self.requests), np.int32)
-            self._keys[names] = distinct_rows(columns)[0] if columns else nothing
-        return self._keys[names]
+    def key(self, limit: Limit) -> tuple[Key, Codes]:
+        """The limit's key, and a number for each subject's value of it."""
+        shares = algorithm_of(limit).guests_share_a_key
+        name = limit.key, limit.without_key, limit.ipv4_prefix, limit.ipv6_prefix, shares
+        if name not in self._keys:
+            key, nothing = Key(self.subjects, limit), np.zeros(len(self.requests), np.int32)
+            self._keys[name] = key, distinct_rows(key.columns)[0] if key.columns else nothing
+        return self._keys[name]
 
-    @cached_property
-    def is_guest(self) -> Flags:
-        return flags(pc.equal(self.subjects["caller_kind"], "guest"))
+    def with_addresses(self, attribute: str) -> "Traffic":
+        """As if the gateway took another of each request's addresses for the client's."""
+        other = copy.copy(self)
+        addresses = pc.coalesce(self.subjects[attribute], self.subjects["ip"])
+        other.subjects, other._keys = self.subjects | {"ip": addresses}, {}
+        return other
 
     @cached_property
     def clients(self) -> tuple[Codes, pa.Table]:
@@ -207,4 +278,4 @@ class Traffic:
 
     def by_client(self, per_subject: NDArray[Any]) -> Integers:
         codes, table = self.clients
-        return np.bincount(codes, per_subject, len(table)).astype(np.int64)
+        return np.bincount(codes, per_subject * self.reported, len(table)).astype(np.int64)

@@ -1,9 +1,14 @@
 """A sweep, a recommendation and an inference, as documents for people."""
 
+import json
 from collections.abc import Iterator, Sequence
 
+from gateaudit.core.units import format_duration
+from gateaudit.policies.limits import Limit
 from gateaudit.policies.loader import policy_yaml
-from gateaudit.replay.whatif.infer import Guess, Inference
+from gateaudit.replay.whatif.infer import Inference
+from gateaudit.replay.whatif.inference.guesses import Guess
+from gateaudit.replay.whatif.outliers import peak_period_us
 from gateaudit.replay.whatif.recommend import FITTED_SHARE, Advice, Outcome, Recommendation
 from gateaudit.replay.whatif.sweep import Candidate
 from gateaudit.reports.document import Block, Heading, Item, Percent, Table, counted
@@ -53,7 +58,7 @@ def recommendation_document(snapshot: Snapshot, recommendation: Recommendation) 
         yield Heading("Capped by today's limit, so their real demand is unknown")
         yield Table.of(
             recommendation.capped[:SHOWN_ROWS],
-            caller="caller",
+            caller="caller or key",
             observed_limited="refused in the log",
         )
 
@@ -61,6 +66,9 @@ def recommendation_document(snapshot: Snapshot, recommendation: Recommendation) 
 def _advice_blocks(advice: Advice, recommendation: Recommendation) -> Iterator[Block]:
     yield Heading(f"{advice.limit.name}: {advice.limit.describe()}")
     yield f"It {outcome_line(advice.outcome)}."
+    if advice.today and advice.today_outcome:
+        today = advice.today.describe()
+        yield f"Today's limit is {today}, and {outcome_line(advice.today_outcome)}."
     if advice.fitted_early and advice.later:
         holds = "meets" if advice.later.meets(recommendation.target) else "misses"
         yield (
@@ -72,20 +80,27 @@ def _advice_blocks(advice: Advice, recommendation: Recommendation) -> Iterator[B
     if advice.outliers:
         yield (
             f"{counted(len(advice.outliers), 'outlier')} did not set this answer. With them it is "
-            f"{advice.with_outliers.describe()}. The policy gives each an override at its peak; "
-            "remove it where the traffic is abuse."
+            f"{advice.with_outliers.describe()}. The policy gives an override at its peak to each "
+            "whose requests succeed; remove it where the traffic is abuse."
         )
         rows = [
-            (each["caller"], each["peak"], each["override"].get("rate")) for each in advice.outliers
+            (each["caller"], each["peak"], each["override"].get("rate", "none: its requests fail"))
+            for each in advice.outliers
         ]
-        yield Table(("caller", "peak in a period", "override"), rows)
+        period = format_duration(peak_period_us(advice.limit))
+        yield Table((" and ".join(advice.limit.key), f"peak in {period}", "override"), rows)
 
 
 def _described(guess: Guess) -> str:
     overrides = (
         f", with {counted(len(guess.policy.callers), 'override')}" if guess.policy.callers else ""
     )
-    return "; and ".join(each.describe() for each in guess.policy.limits) + overrides
+    return "; and ".join(map(_with_scope, guess.policy.limits)) + overrides
+
+
+def _with_scope(limit: Limit) -> str:
+    scope = limit.match.model_dump(mode="json", exclude_defaults=True)
+    return limit.describe() + (f", on {json.dumps(scope)}" if scope else "")
 
 
 def inference_document(snapshot: Snapshot, inference: Inference) -> Iterator[Block]:
@@ -94,7 +109,7 @@ def inference_document(snapshot: Snapshot, inference: Inference) -> Iterator[Blo
         yield Heading(f"Enforced: {_described(inference.best)}")
         yield agreement_line(inference.best.agreement)
     if inference.runners_up:
-        yield Heading("Runners-up")
+        yield Heading("Runners-up" if inference.best else "Nothing fits. The closest guesses")
         rows = [
             (_described(g), Percent(g.agreement.share or 0), g.agreement.missed, g.agreement.extra)
             for g in inference.runners_up

@@ -38,7 +38,7 @@ class Traits(_Entry):
     request_headers: set[str] = set()
     response_headers: set[str] = set()
     filled: Counter[str] = Field(default_factory=Counter)
-    """In how many requests each of `COUNTED_COLUMNS` has a value."""
+    """In how many requests each of `COUNTED_COLUMNS`, and each probed field, has a value."""
 
     def __or__(self, other: "Traits") -> "Traits":
         merged = {name: value | getattr(other, name) for name, value in self}

@@ -10,7 +10,14 @@ DETECT = "auto"
 """The log format that drops a remembered one."""
 
 Part = Literal[
-    "request_header", "response_header", "request_body", "response_body", "response", "url"
+    "request_header",
+    "response_header",
+    "request_body",
+    "response_body",
+    "response",
+    "url",
+    "field",
+    "jwt",
 ]
 
 
@@ -18,8 +25,11 @@ Part = Literal[
 class Probe:
     """One column to capture.
 
-    `names` are header names, or dotted fields of a JSON body; none means the whole body. `keep` is
+    `names` are header names, fields of the log, claims of the request's token, or dotted fields of
+    a JSON body; none means the whole body. `keep` is
     - `value`: the first that is present, masked;
+    - `name`: the same as a caller's name, or its fingerprint if it may be a secret;
+    - `number`: the same as a number;
     - `hash`: a keyed hash of all of them, to compare with other requests;
     - `rest`: a keyed hash of the body without them, if it has any of them;
     - `test`: whether `pattern` matches the first that is present;
@@ -28,7 +38,7 @@ class Probe:
     """
 
     part: Part
-    keep: Literal["value", "hash", "rest", "test", "echo", "find"]
+    keep: Literal["value", "name", "number", "hash", "rest", "test", "echo", "find"]
     names: tuple[str, ...] = ()
     pattern: str = ""
 
@@ -39,12 +49,16 @@ class Probe:
     @property
     def kind(self) -> str:
         """The SQL type of its column."""
-        return "BOOLEAN" if self.keep in ("test", "echo") else "VARCHAR"
+        return {"test": "BOOLEAN", "echo": "BOOLEAN", "number": "DOUBLE"}.get(self.keep, "VARCHAR")
 
     @staticmethod
     def keeps_text(column: str) -> bool:
         """Whether the column is a probe's, and holds text from the log."""
         return column.split(":")[1:2] in (["value"], ["find"])
+
+    @staticmethod
+    def keeps_name(column: str) -> bool:
+        return column.split(":")[1:2] == ["name"]
 
     @property
     def column(self) -> str:
@@ -79,6 +93,10 @@ class Capture:
     @property
     def searches(self) -> list[Probe]:
         return sorted(each for each in self.probes if each.part == "response" and each.pattern)
+
+    @property
+    def fields(self) -> list[str]:
+        return sorted(name for each in self.probes if each.part == "field" for name in each.names)
 
     @property
     def columns(self) -> list[str]:

@@ -23,6 +23,10 @@ NO_CREDENTIAL = "absent"
 EMPTY_BODY = "empty"
 """In `response_body_state`: empty, with no size of 0 to confirm that. It may not be logged."""
 
+LIMITER, DRY_RUN, BACKEND, OTHER = "limiter", "dry_run", "backend", "other"
+"""In `refused_by`: the gateway's limiter did, or would have; the error is the backend's, or that of
+another part of the gateway, such as a firewall."""
+
 STDERR_MESSAGE = "is a message on the container's stderr"
 """The reason for a rejected line that cannot have been a request."""
 
@@ -38,6 +42,8 @@ STORED_COLUMNS = {
     "auth_scheme": "VARCHAR",
     "tier": "VARCHAR",
     "client_ip": "VARCHAR",
+    "forwarded_ip": "VARCHAR",
+    "claimed_ip": "VARCHAR",
     "method": "VARCHAR",
     "host": "VARCHAR",
     "path": "VARCHAR",
@@ -49,6 +55,7 @@ STORED_COLUMNS = {
     "url_hash": "VARCHAR",
     "url_secret": "VARCHAR",
     "status": "SMALLINT",
+    "refused_by": "VARCHAR",
     "duration_ms": "DOUBLE",
     "request_id": "VARCHAR",
     "correlation_id": "VARCHAR",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from gateaudit.core.buckets import width_us
 from gateaudit.core.memo import Memo
 from gateaudit.core.sql import TRUE, Database, Sql, all_of, call, column, null
-from gateaudit.core.times import TimeRange
+from gateaudit.core.times import TimeRange, from_us
 from gateaudit.store.manifest import Manifest, Segment, Source, Traits, read_manifest
 from gateaudit.store.plan import Probe
 from gateaudit.store.schema import INNER_COLUMNS, REJECT_COLUMNS, STORED_COLUMNS
@@ -81,6 +81,15 @@ class Snapshot:
     def close(self) -> None:
         self.memo.clear()
         self.database.close()
+
+    def with_past(self, memory_us: int | None) -> "Snapshot":
+        """The same data from that long before the range, or from the very start."""
+        since = self.time_range.span[0]
+        if all(first >= since for _, first, _ in self.spans.values()):
+            return self
+        start = None if memory_us is None else from_us(since - memory_us)
+        wider = TimeRange(start, self.time_range.until)
+        return self.memo.get(wider, lambda: Snapshot(self.folder, wider, self.manifest))
 
     def _needed_segments(self, verify: bool) -> tuple[list[Segment], list[Segment]]:
         """Those that are intact, and those that are not."""

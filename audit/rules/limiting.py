@@ -31,7 +31,7 @@ class LimitRule(Rule):
     def _outcomes(self, view: View, *, refused: bool) -> tuple[Sql, Sql]:
         """Which of the served or of the refused requests it applies to, and could check."""
         judgement = self._judgement(view)
-        is_refusal = view["status"].is_in(view.policy.refusal_statuses)
+        is_refusal = view.refused
         is_meant = view.where_logged("status", is_refusal if refused else ~is_refusal)
         return judgement.is_limited & is_meant, judgement.is_known
 

@@ -23,7 +23,7 @@ from gateaudit.core.yaml_document import Many, Section
 from gateaudit.policies.match import BodyField, Match
 from gateaudit.policies.matching import matching, matching_any, unless_masked
 from gateaudit.policies.model import Policy
-from gateaudit.policies.paths import wildcards
+from gateaudit.policies.patterns import wildcards
 from gateaudit.policies.view import View
 from gateaudit.store.plan import Probe
 

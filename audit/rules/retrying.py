@@ -67,7 +67,9 @@ class RetryEarly(_AfterRefusal):
         # A 503 that says how long to wait binds the client just as a 429 does.
         unavailable = view["status"].eq(503) & view["retry_after_s"].is_not_null()
         # Without any, this rule can share the retries that the others have linked.
-        told = view.refused | (unavailable if view.database.has_rows(view, unavailable) else FALSE)
+        told = view.told_to_wait | (
+            unavailable if view.database.has_rows(view, unavailable) else FALSE
+        )
         return self._check(view, told, fault, _waited_of(_TOLD_S))
 
 
@@ -87,7 +89,7 @@ class RetryNoBackoff(_AfterRefusal):
             due = when(due > self.max_wait / SECOND, self.max_wait / SECOND, due)
         not_early = _TOLD_S.or_else(0) - slack <= _WAIT_S
         fault = (_ATTEMPTS >= 2) & not_early & (due - slack > _WAIT_S), "a wait that did not grow"
-        return self._check(view, view.refused, fault, _waited_of(due))
+        return self._check(view, view.told_to_wait, fault, _waited_of(due))
 
 
 class RetryExhausted(_AfterRefusal):
@@ -99,7 +101,7 @@ class RetryExhausted(_AfterRefusal):
 
     def check(self, view: View) -> Check:
         fault = self.refusals <= _ATTEMPTS, f"another attempt after {self.refusals} refusals"
-        return self._check(view, view.refused, fault, _ATTEMPT, needs_delay=False)
+        return self._check(view, view.told_to_wait, fault, _ATTEMPT, needs_delay=False)
 
 
 class RetryNoJitter(_AfterRefusal):
@@ -112,7 +114,7 @@ class RetryNoJitter(_AfterRefusal):
     within: Duration = SECOND // 2
 
     def check(self, view: View) -> Check:
-        plain = self._check(view, view.refused, (TRUE, "retries with no jitter"), _WAITED)
+        plain = self._check(view, view.told_to_wait, (TRUE, "retries with no jitter"), _WAITED)
 
         def herd(partition: str) -> str:
             over = f"OVER (PARTITION BY {partition})"

@@ -30,7 +30,7 @@ class HeaderUntrue(Rule):
 
     def check(self, view: View) -> Check:
         sent = view.sent("response", "Retry-After")
-        applies = view.where_logged("status", view.refused) & sent
+        applies = view.where_logged("status", view.told_to_wait) & sent
         is_told = applies & view["retry_after_s"].is_not_null() & ~is_in_milliseconds(view.snapshot)
         can_compare = view["advertised_reset_s"].is_not_null() | view["client"].is_not_null()
         if not view.database.has_rows(view, is_told):
@@ -43,7 +43,7 @@ class HeaderUntrue(Rule):
     def _untrue(self, view: View, is_told: Sql) -> str:
         limits = [each for each in view.policy.active_limits if each.quota is not None]
         has_penalty = any(each.penalty for each in limits)
-        is_shared = any("caller" not in each.key and "ip" not in each.key for each in limits)
+        is_shared = any(not each.is_by_caller and "ip" not in each.key for each in limits)
         # A bucket or a sliding window admits one more request long before it is whole again.
         frees_gradually = any(not algorithm_of(each).frees_all_at_once for each in limits)
         window_s = max((each.period_us / SECOND for each in limits), default=0)
@@ -54,7 +54,7 @@ class HeaderUntrue(Rule):
                 SELECT id, source, time_us, end_us, resolution_us, advertised_limit,
                     {party} AS party,
                     {is_told} AS is_told,
-                    NOT {view.refused} AS is_served,
+                    NOT {view.told_to_wait} AS is_served,
                     if({is_told}, retry_after_s, NULL) AS told_s,
                     advertised_reset_s AS reset_s,
                     -- With quota left, the reset belongs to a limit that did not refuse.

@@ -100,7 +100,7 @@ def read_body(raw: Sql, size: Sql, wire_size: Sql, if_empty: str | None) -> Body
 
 def read_response(raw: Sql, size: Sql, wire_size: Sql) -> Body:
     """Rules look inside a response, so it is whole only if its fields can be told."""
-    decoded = when(~raw.starts_with("{"), when(raw.matches(_BASE64), _from_base64(raw))).shared()
+    decoded = when(~raw.starts_with("{"), when(raw.matches(_BASE64), from_base64(raw))).shared()
     is_real = decoded.matches(rf"{_OPENS_JSON}|^\s*<|{FORM}|{TABLE_HEADER}")
     # If the logged size is that of the base64 itself, it says nothing about the decoded text.
     size = when((is_real & size.eq(raw.size())).is_not_true(), size).shared()
@@ -117,7 +117,7 @@ def read_response(raw: Sql, size: Sql, wire_size: Sql) -> Body:
     return replace(body, state=when(text.is_null(), body.state, state).shared())
 
 
-def _from_base64(text: Sql) -> Sql:
+def from_base64(text: Sql) -> Sql:
     """NULL unless it decodes to text. The URL-safe alphabet and missing padding are accepted."""
     bare = call("translate", text, '-_="\r\n ', "+/")
     padded = concat(bare, call("repeat", "=", (literal(4) - bare.size() % 4) % 4))

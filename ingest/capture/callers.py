@@ -5,8 +5,9 @@ import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns
 from gateaudit.core.distinct import Inputs
-from gateaudit.core.sql import NULL, Sql, any_of, call, case, first_of, joined, when
-from gateaudit.ingest.capture.masking import Masker, is_distinctive, lowered_unless_secret
+from gateaudit.core.sql import NULL, Sql, any_of, call, case, first_of, when
+from gateaudit.ingest.capture.bodies import from_base64
+from gateaudit.ingest.capture.masking import Masker, is_distinctive
 from gateaudit.ingest.capture.randomness import without_random
 from gateaudit.store.hashing import fingerprint
 from gateaudit.store.schema import ALL_LOGGED, NO_CREDENTIAL
@@ -33,6 +34,7 @@ IDENTITY_INPUTS = (
     "query_key",
     "token_field",
     "name_is_id",
+    "unauthorized",
     "request_headers_logged",
 )
 
@@ -43,6 +45,7 @@ REDACTED = (
 )
 _NO_VALUE = r"(?i)^\s*(?:null|none|nil|n/a|\"\"|bearer|basic)?\s*$|^[{\[]\""
 SCHEME = r"^(?i:bearer|basic|token|apikey) +([^ ]{8,}$)"
+_SUBJECT_CLAIMS = ("sub", "client_id", "azp")
 _OBJECT_ID = "^[0-9a-f]{24}$"
 
 
@@ -77,7 +80,12 @@ def identity(inputs: Inputs, masker: Masker, basic_user_is_name: bool) -> dict[s
         key, user, when(unsafe, name.substitute(SCHEME, r"\1")), when(is_basic, header)
     )
     token_id = fingerprint(secret).shared()
-    name = when(unsafe.is_not_true(), name).shared()
+    # Nothing here verifies a signature, so a token that the server turned down names nobody.
+    claims = when(inputs["unauthorized"].is_null(), jwt_claims(key)).shared()
+    subject = first_of(*(claim(claims, each) for each in _SUBJECT_CLAIMS)).shared()
+    is_odd = subject.matches(masker.known) | (subject.size() > 200)
+    subject = when(is_odd, fingerprint(subject), subject)
+    name = when(unsafe.is_not_true(), name).or_else(subject).shared()
 
     def is_logged(header: str) -> Sql:
         logged = inputs["request_headers_logged"]
@@ -112,6 +120,20 @@ def identity(inputs: Inputs, masker: Masker, basic_user_is_name: bool) -> dict[s
     }
 
 
+def jwt_claims(credential: Sql) -> Sql:
+    """The payload of a JSON web token, or NULL."""
+    payload = credential.extract(r"^eyJ[\w-]+\.([\w-]+)=*\.").shared()
+    decoded = when(credential.starts_with("eyJ"), from_base64(payload)).shared()
+    return when(call("json_valid", decoded), decoded).shared()
+
+
+def claim(claims: Sql, name: str) -> Sql:
+    """A name with dots is tried whole, since namespaced claims are URLs, and then as a path."""
+    whole = "/" + name.replace("~", "~0").replace("/", "~1")
+    pointers = dict.fromkeys((whole, whole.replace(".", "/")))
+    return first_of(*(call("json_extract_string", claims, each) for each in pointers)).unless("")
+
+
 def is_credential(name: Sql, masker: Masker) -> Sql:
     return name.matches(masker.known) | is_distinctive(name.extract(SCHEME))
 
@@ -126,23 +148,3 @@ def _key_in(header: Sql) -> Sql:
     """Signed schemes differ on every request, except for the part that names the key."""
     named = header.extract(r'(?i)^\S+ .*\b(?:Credential|username|keyId|oauth_token)="?([^/", ]+)')
     return named.or_else(header.substitute(r"^[A-Za-z][A-Za-z0-9-]* +", ""))
-
-
-def client_ip(inputs: Inputs, trusted_proxies: int, secrets: str) -> dict[str, Sql]:
-    """Counts back from the gateway's own peer. A client can forge the addresses further left."""
-    chain = address = inputs["address"]
-    if trusted_proxies:
-        forwarded = inputs["forwarded"]
-        chain = joined(",", [when(address.eq(forwarded).is_not_true(), forwarded), address])
-    hops = chain.split(",").shared()
-    position = call("len", hops) - trusted_proxies + when(address.is_null(), 1, 0)
-    hop = call("trim", hops.item(call("greatest", position, 1))).shared()
-    bare = (
-        lowered_unless_secret(hop, secrets)
-        .substitute(r"^\[([^\]]*)\](?::\d+)?$|^([\d.]+):\d+$", r"\1\2")
-        .substitute(r"^::ffff:(\d+\.)", r"\1")
-    )
-    address_or_host = (
-        r"^([\d.]{7,15}|[\da-f]*:[\da-f:.]{1,43}|localhost|[a-z\d-]+(?:\.[a-z\d-]+)+)$"
-    )
-    return {"client_ip": bare.extract(address_or_host)}

@@ -13,6 +13,7 @@ from gateaudit.core.distinct import PerDistinct
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import Database
 from gateaudit.ingest.capture import callers
+from gateaudit.ingest.capture.addresses import addresses
 from gateaudit.ingest.capture.masking import Masker
 from gateaudit.ingest.capture.rows import RowCapture
 from gateaudit.ingest.capture.search import search
@@ -48,7 +49,7 @@ class Capturer:
             callers.with_random_names,
         )
         self._addresses = PerDistinct(
-            lambda inputs: callers.client_ip(inputs, reading.trusted_proxies, masker.known)
+            lambda inputs: addresses(inputs, reading.trusted_proxies, masker.known)
         )
         self._structures = structures(database, masker)
 
@@ -89,7 +90,8 @@ class Capturer:
         unusual_times: bool,
     ) -> Columns:
         """Adds to `requests` what this reader can read, and returns the other records."""
-        scan = reader.scan(self._database, records["text"], layout.definition)
+        wanted = layout.definition.model_copy(update={"also_reads": self._plan.fields})
+        scan = reader.scan(self._database, records["text"], wanted)
         fields = Fields(scan, layout.definition, unusual_times=unusual_times)
         found = fields.run(
             self._database, RowCapture(fields, self._reading, self._plan, self._masker).columns()
@@ -139,6 +141,7 @@ def masked_texts(database: Database, masker: Masker, columns: Columns) -> Column
     free = {name: pc.dictionary_encode(each) for name, each in some([*_FREE_TEXT, *probed]).items()}
     return (
         masker.free_texts(database, free)
+        | masker.callers(database, some(filter(Probe.keeps_name, columns)))
         | masker.ids(database, some(_IDS))
         | masker.names(database, some(_NAMES))
     )

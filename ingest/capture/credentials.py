@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from gateaudit.core.sql import NULL, Sql, any_of, first_of, joined, when
-from gateaudit.ingest.capture.callers import API_KEY_HEADERS, basic_pair
+from gateaudit.ingest.capture.callers import API_KEY_HEADERS, basic_pair, jwt_claims
 from gateaudit.ingest.capture.masking import is_distinctive, worth_masking
 from gateaudit.ingest.capture.urls import key_in_query
 from gateaudit.ingest.parse.fields import Fields
@@ -22,6 +22,11 @@ class OwnCredentials:
     @cached_property
     def _every(self) -> list[Sql]:
         return [each for each in (*self.secrets, self.in_query, *self.users) if not each.is_absent]
+
+    @cached_property
+    def claims(self) -> Sql:
+        """Of the first that is a JSON web token."""
+        return first_of(*map(jwt_claims, (*self.secrets, self.in_query))).shared()
 
     @cached_property
     def joined(self) -> Sql:

@@ -9,7 +9,7 @@ from gateaudit.core.arrays import Columns
 from gateaudit.core.distinct import compute, spread
 from gateaudit.core.sql import Database, Sql, call, column, reduced, when
 from gateaudit.ingest.capture.randomness import MAYBE_RANDOM, without_random
-from gateaudit.store.hashing import hidden_form
+from gateaudit.store.hashing import fingerprint, hidden_form
 from gateaudit.store.plan import Secret
 from gateaudit.store.schema import MASK
 
@@ -99,6 +99,21 @@ class Masker:
         secrets = "|".join([*(e.detector for e in self._secrets if not e.spares_ids), _EMAIL])
         hidden = hidden_form(self.hash_key, column("text"))
         return _where_suspect(columns, secrets, lambda texts: _rewritten(database, texts, hidden))
+
+    def callers(self, database: Database, columns: Columns) -> Columns:
+        """A name that may be a secret becomes its fingerprint, so that callers stay apart."""
+
+        def hidden(texts: pa.Array) -> pa.Array:
+            is_safe = pc.and_(
+                pc.equal(without_random(texts), texts),
+                pc.invert(pc.match_substring_regex(texts, f"{self.known}|.{{201}}")),
+            )
+            return pc.if_else(
+                is_safe, texts, _rewritten(database, texts, fingerprint(column("text")))
+            )
+
+        encoded = {name: pc.dictionary_encode(each) for name, each in columns.items()}
+        return _where_suspect(encoded, f"{self.known}|{MAYBE_RANDOM}|.{{201}}", hidden)
 
     def names(self, database: Database, columns: Columns) -> Columns:
         """For names that a random look does not make secret, such as hosts."""

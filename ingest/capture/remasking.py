@@ -62,7 +62,12 @@ class Remasker:
             rows |= found | self._keys(database, keys)
         rows |= masked_texts(database, masker, rows)
         rows |= masker.names(
-            database, {n: rows[n] for n in (*_HEADER_LISTS, "client_ip") if n in rows}
+            database,
+            {
+                n: rows[n]
+                for n in (*_HEADER_LISTS, "client_ip", "forwarded_ip", "claimed_ip")
+                if n in rows
+            },
         )
         return pa.table(rows)
 

@@ -5,16 +5,27 @@ No body gets past it, except the few that need a closer search. Credentials do, 
 
 import re
 
-from gateaudit.core.sql import NULL, Sql, any_of, case, concat, first_of, joined, when
+from gateaudit.core.sql import (
+    NULL,
+    Sql,
+    any_of,
+    call,
+    case,
+    concat,
+    first_of,
+    joined,
+    literal,
+    when,
+)
 from gateaudit.ingest.capture import bodies, search
-from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED
+from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED, SCHEME, claim
 from gateaudit.ingest.capture.credentials import own_credentials
 from gateaudit.ingest.capture.limit_headers import advertised_columns
-from gateaudit.ingest.capture.masking import Masker
+from gateaudit.ingest.capture.masking import SENSITIVE_NAME, Masker
 from gateaudit.ingest.parse.fields import Fields
 from gateaudit.ingest.parse.headers import HeaderReader
 from gateaudit.ingest.parse.times import http_date_us
-from gateaudit.store.hashing import keyed_hash
+from gateaudit.store.hashing import fingerprint, keyed_hash
 from gateaudit.store.plan import Capture, Probe, Reading
 from gateaudit.store.schema import EMPTY_BODY, MASK
 
@@ -69,9 +80,8 @@ class RowCapture:
             "name_is_id": when(name.eq(text("caller", ending="id")), "yes"),
             "tier": self._own.masked_in(text("tier")),
             "address": self._fields.address,
-            "forwarded": request.value("x-forwarded-for")
-            if self._reading.trusted_proxies
-            else NULL,
+            "forwarded": request.value("x-forwarded-for"),
+            "unauthorized": when(self._fields.status.eq(401), "yes"),
             "own_secrets": when(in_url, own.joined),
             "own_in_url": when(in_url, when(own.are_in(url, distinctive=True), "yes")),
         }
@@ -90,6 +100,7 @@ class RowCapture:
             "query": text("query"),
             "host": self._own.masked_in(host),
             "status": fields.status,
+            "refused_by": fields.refused_by,
             "request_id": self._own.masked_in(fields.request_id),
             "request_bytes": size(text("request_bytes"), text("request_wire_bytes")),
             "request_body_bytes": self._request_body_size(),
@@ -211,7 +222,7 @@ class RowCapture:
     def _probe(self, probe: Probe) -> Sql:
         if probe.part == "response":
             return self._echoed_credential()
-        side, kind = probe.part.split("_")
+        side, _, kind = probe.part.partition("_")
         values = [each.shared() for each in self._probed(side, kind, probe) if not each.is_absent]
         first = first_of(*values).shared()
         if probe.keep == "test":
@@ -219,6 +230,13 @@ class RowCapture:
             # A value that the log withholds neither passes nor fails.
             unless_withheld = case([(verdict, True), (~first.matches(REDACTED), False)])
             return unless_withheld if kind == "header" else verdict
+        if probe.keep == "number":
+            number = first.try_cast("DOUBLE").shared()
+            return when(call("isfinite", number), number)
+        if probe.keep == "name":
+            is_secret = self._own.masked_in(first).ne(first)
+            is_secret |= literal(bool(re.fullmatch(SENSITIVE_NAME, probe.names[0])))
+            return when(is_secret, fingerprint(first.substitute(SCHEME, r"\1")), first)
         if probe.keep == "hash":
             whole = joined("\x1f", (each.or_else("") for each in values))
             return when(first.is_not_null(), keyed_hash(self._key, whole))
@@ -236,7 +254,19 @@ class RowCapture:
         places = (body, self._headers["response"].text())
         return when(any_of(map(self._own.are_echoed_in, places)), True)
 
+    def _logged_field(self, name: str) -> Sql:
+        side, in_body, path = name.partition("_body.")
+        if in_body and side in self._bodies:
+            return self._bodies[side].field(path)
+        text = self._fields.variable(name)
+        return when(text.ne("") & text.ne("-"), text)
+
     def _probed(self, side: str, kind: str, probe: Probe) -> list[Sql]:
+        if side == "field":
+            return list(map(self._logged_field, probe.names))
+        if side == "jwt":
+            claims = when(self._fields.status.eq(401).is_not_true(), self._own.claims).shared()
+            return [claim(claims, name) for name in probe.names]
         if kind == "header":
             return [self._headers[side].value(name) for name in probe.names]
         if not (body := self._bodies.get(side)):

@@ -10,6 +10,7 @@ templates:
   - $start_time $balancer $peer $target $waited $served $answered $status $target_status $request_bytes $response_bytes "$request" "$agent" ...
 fields:
   client_address: peer
+  upstream_status: target_status
   duration_s:
     - "(epoch_us(try_cast({end_time} AS TIMESTAMP) - try_cast({start_time} AS TIMESTAMP)) / 1e6)::VARCHAR"
     - "list_sum(list_transform([{waited}, {served}, {answered}], lambda s: greatest(try_cast(s AS DOUBLE), 0)))::VARCHAR"

@@ -17,6 +17,10 @@ fields:
   host: domainName
   path: [path, resourcePath, "regexp_replace({routeKey}, '^[A-Z]+ ', '')"]
   status: status
+  upstream_status: [integration.status, functionResponseStatus]
+  refused_by:
+    - "CASE WHEN {errorResponseType} IN ('THROTTLED', 'QUOTA_EXCEEDED') THEN 'limiter' END"
+    - "CASE {errorResponseType} WHEN 'WAF_FILTERED' THEN 'other' END"
   request_id: requestId
   response_bytes: responseLength
 samples:

@@ -12,6 +12,7 @@ fields:
   path: [properties.url, Url]
   status: [properties.responseCode, ResponseCode]
   request_id: correlationId
+  upstream_status: [properties.backendResponseCode, BackendResponseCode]
   request_wire_bytes: [properties.requestSize, RequestSize]
   response_wire_bytes: [properties.responseSize, ResponseSize]
   request_body: [properties.requestBody, RequestBody]

@@ -9,6 +9,13 @@ fields:
   host: ClientRequestHost
   path: [ClientRequestURI, ClientRequestPath]
   status: EdgeResponseStatus
+  upstream_status: OriginResponseStatus
+  refused_by:
+    - >-
+      CASE WHEN {SecuritySources} NOT ILIKE '%ratelimit%' THEN NULL
+      WHEN {SecurityAction} ILIKE 'block' THEN 'limiter'
+      WHEN {SecurityAction} ILIKE 'log' THEN 'dry_run' END
+    - "CASE WHEN {SecurityAction} ILIKE 'block' AND {EdgeResponseStatus} <> '429' THEN 'other' END"
   request_id: RayID
   request_wire_bytes: ClientRequestBytes
   response_bytes: EdgeResponseBodyBytes

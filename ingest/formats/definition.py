@@ -33,6 +33,8 @@ FieldName = Literal[
     "path",
     "query",
     "status",
+    "upstream_status",
+    "refused_by",
     "request_id",
     "request_bytes",
     "response_bytes",
@@ -87,6 +89,8 @@ class Definition(Section):
     response_captures: Texts = ()
     logs_empty_bodies: bool = False
     logs_query: bool = True
+    also_reads: Texts = ()
+    """Variables that no field names. Ingest lists here those that a policy asks for."""
     samples: tuple[Sample, ...] = ()
 
     def over(self, base: "Definition") -> "Definition":

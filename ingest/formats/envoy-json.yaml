@@ -13,6 +13,9 @@ fields:
   client_address: downstream_remote_address
   client_ip: x_forwarded_for
   status: response_code
+  refused_by: >-
+    CASE WHEN {response_flags} IS NULL THEN 'backend'
+    WHEN list_contains(string_split({response_flags}, ','), 'RL') THEN 'limiter' ELSE 'other' END
   request_bytes: bytes_received
   response_bytes: bytes_sent
   response_wire_bytes: []

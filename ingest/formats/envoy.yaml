@@ -9,6 +9,9 @@ templates:
   - '[$start_time] "$request" $status $flags "$mixer" "$failure" $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$agent" "$request_id" "$host" "$backend" $cluster $outgoing $local $peer ...'
 fields:
   client_address: peer
+  refused_by: >-
+    CASE WHEN {flags} IS NULL THEN 'backend'
+    WHEN list_contains(string_split({flags}, ','), 'RL') THEN 'limiter' ELSE 'other' END
   # Envoy's own layout has no other address. It appends the peer to this list.
   client_ip: http_x_forwarded_for
 samples:

@@ -10,6 +10,16 @@ fields:
   method: httpRequest.requestMethod
   path: httpRequest.requestUrl
   status: httpRequest.status
+  refused_by:
+    - >-
+      CASE WHEN {jsonPayload.enforcedSecurityPolicy.outcome} <> 'DENY' THEN NULL
+      WHEN {jsonPayload.enforcedSecurityPolicy.configuredAction} IN ('THROTTLE', 'RATE_BASED_BAN')
+      THEN 'limiter' WHEN {jsonPayload.enforcedSecurityPolicy.outcome} = 'DENY' THEN 'other' END
+    - >-
+      CASE WHEN {jsonPayload.previewSecurityPolicy.outcome} = 'DENY' AND
+      {jsonPayload.previewSecurityPolicy.configuredAction} IN ('THROTTLE', 'RATE_BASED_BAN')
+      THEN 'dry_run' END
+    - "CASE {jsonPayload.statusDetails} WHEN 'response_sent_by_backend' THEN 'backend' END"
   request_id: insertId
   request_wire_bytes: httpRequest.requestSize
   response_wire_bytes: httpRequest.responseSize

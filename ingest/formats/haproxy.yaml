@@ -17,6 +17,7 @@ fields:
   arrival_delay_ms: header_wait
   duration_ms: "(try_cast({total_time} AS BIGINT) - greatest(try_cast({header_wait} AS BIGINT), 0))::VARCHAR"
   client_address: peer
+  refused_by: "CASE WHEN starts_with({ending}, '--') THEN 'backend' END"
 samples:
   - log: 'May  4 10:00:01 lb1 haproxy[41]: 192.0.2.1:50211 [04/May/2026:10:00:00.100] api app/a1 20/0/1/9/30 200 236 - - ---- 1/1/0/0/0 0/0 {api.example.com|curl/8.5} "GET /v1/orders HTTP/1.1"'
     gives: {time: "2026-05-04T10:00:00.120", duration_ms: 10.0, client_ip: 192.0.2.1, caller_kind: unknown}

@@ -10,6 +10,8 @@ fields:
   path: [request.uri, request.url]
   host: [request.headers.host, "regexp_extract({request.url}, '//(?:[^/@]*@)?([^/]+)', 1)"]
   status: response.status
+  upstream_status: [upstream_status, upstream_info.upstream_status]
+  refused_by: "CASE {source} WHEN 'upstream' THEN 'backend' END"
   request_id: [request.id, correlation_id]
   request_wire_bytes: request.size
   response_wire_bytes: response.size

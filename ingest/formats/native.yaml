@@ -46,6 +46,14 @@ fields:
   status:
     [status, status_code, response_status, response_code, http_status, http_status_code,
      response.status_code, res.status_code, res.status]
+  upstream_status: [upstream_status, upstream_status_code, backend_status]
+  refused_by:
+    - refused_by
+    - "CASE {limit_conn_status} WHEN 'REJECTED' THEN 'limiter' WHEN 'REJECTED_DRY_RUN' THEN 'dry_run' END"
+    - >-
+      CASE WHEN {limit_req_status} = 'REJECTED' THEN 'limiter'
+      WHEN {limit_req_status} = 'REJECTED_DRY_RUN' THEN 'dry_run'
+      WHEN {limit_req_status} SIMILAR TO 'PASSED|DELAYED.*' THEN 'backend' END
   request_id: [request_id, req_id, x_request_id, req.id]
   request_bytes: [request_bytes, request_size, request_body_bytes, bytes_received, content_length]
   request_wire_bytes: request_length

@@ -14,6 +14,7 @@ fields:
   host: [RequestHost, RequestAddr]
   path: RequestPath
   status: DownstreamStatus
+  upstream_status: "CASE WHEN {ServiceAddr} IS NOT NULL THEN {OriginStatus} END"
   request_bytes: RequestContentSize
   response_bytes: DownstreamContentSize
 request_headers: {prefix: request_, logs: seen}

@@ -23,6 +23,7 @@ from gateaudit.ingest.parse import times
 from gateaudit.ingest.parse.headers import HeaderReader
 from gateaudit.ingest.parse.reader import Scan
 from gateaudit.ingest.parse.variables import Variables, names_in
+from gateaudit.store.schema import BACKEND, DRY_RUN, LIMITER, OTHER
 
 UNREADABLE = "does not match the format"
 UNUSUAL_TIME = "has a time that cannot be read"
@@ -46,6 +47,7 @@ class Fields:
         self._variables = Variables(scan, definition)
         self._unusual_times = unusual_times
         self.text = cache(self._variables.field)
+        self.variable = self._variables.named
         self.request_headers = HeaderReader(self._variables, "request")
         self.response_headers = HeaderReader(self._variables, "response")
 
@@ -142,6 +144,22 @@ class Fields:
         text = self.text("status")
         number = first_of(text.try_cast("SMALLINT"), text.items(1, 4).try_cast("SMALLINT")).shared()
         return when(number.between(100, 999), number).shared()
+
+    @cached_property
+    def refused_by(self) -> Sql:
+        """What the log says of who turned the request away, as `store/schema.py` lists it."""
+        said, upstream = self.text("refused_by"), self.text("upstream_status")
+        # After retries nginx lists each upstream's status, and the last is the one that counts.
+        answered = upstream.extract(r"(\d{3})\D*$").try_cast("SMALLINT").eq(self.status)
+        was_not_passed_on = self.text("upstream_status", keep_empty=True).is_in(["", "-"])
+        return case(
+            [
+                (said.is_in([LIMITER, DRY_RUN]), said),
+                ((self.status >= 400).is_not_true(), None),
+                (answered | (said.eq(BACKEND) & was_not_passed_on.is_not_true()), BACKEND),
+                (said.eq(OTHER), OTHER),
+            ]
+        )
 
     @cached_property
     def address(self) -> Sql:

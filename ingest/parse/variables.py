@@ -18,7 +18,7 @@ def names_in(source: str) -> list[str]:
 
 def parents_of_interest(definition: Definition) -> Iterator[str]:
     """Objects whose keys are worth listing."""
-    for sources in (*definition.fields.values(), definition.renames):
+    for sources in (*definition.fields.values(), definition.renames, definition.also_reads):
         for name in (name for source in sources for name in names_in(source)):
             yield re.sub(r"[._]?[^._]*$", "", name)
     for group in (*definition.request_headers, *definition.response_headers):
@@ -78,6 +78,11 @@ class Variables:
         """The first of the field's sources that has a value, of those with this `ending`."""
         sources = [e for e in self.definition.fields.get(field, ()) if spelling(e).endswith(ending)]
         return first_of(*(self._source(each, keep_empty) for each in sources)).shared()
+
+    def named(self, wanted: str) -> Sql:
+        """One variable, whatever field it is or is not. Empty where the log left it empty."""
+        found = (self.raw(n) for n in self.spelled(wanted) if not self.scan.has_children(n))
+        return first_of(*found).shared()
 
     def _source(self, source: str, keep_empty: bool) -> Sql:
         def read(wanted: str) -> Sql:

@@ -1,5 +1,6 @@
-"""A counter that starts again with each window: Kong, Envoy's service, Laravel, Flask-Limiter."""
+"""A counter that starts again with each window."""
 
+from gateaudit.core.times import utc_offset_us
 from gateaudit.core.units import DAY, WEEK, Rate
 from gateaudit.policies.limits import Limit
 from gateaudit.replay.algorithms import sliding_log, token_bucket, unphased_window
@@ -59,31 +60,40 @@ def next_month(day: int) -> int:
 class FixedWindow(Algorithm):
     name = "fixed_window"
     frees_all_at_once = True
-    keys = ("rate", "anchor")
-    variants = ({}, {"anchor": "first_request"})
+    keys = ("rate", "anchor", "timezone", "count_rejected")
+    variants = ({}, {"anchor": "first_request"}, {"anchor": "first_request", "clock": "seconds"})
     words = WORDS
     decide = staticmethod(decide)
 
     def parameters(self, limit: Limit) -> Parameters:
         anchor = FIRST_REQUEST if limit.anchor == "first_request" else CLOCK
-        if anchor == CLOCK and limit.rate and limit.rate.calendar:
+        if limit.anchor == "clock" and limit.rate and limit.rate.calendar:
             anchor = CALENDAR_WEEK if limit.period_us == WEEK else CALENDAR_MONTH
         return super().parameters(limit)._replace(anchor=anchor)
 
     def bounds(self, limit: Limit, doubt: Doubt) -> Bounds:
         own, late = self.parameters(limit), doubt.late_us
+        # A window that refuses is full already, unless the request was too costly for what is left.
+        own = own._replace(counts_refused=int(limit.count_rejected and bool(limit.cost)))
         envelope = token_bucket.window_envelope(limit, doubt)
         if own.anchor == FIRST_REQUEST:
             ceiling = unphased_window.ceiling(limit, doubt, quiet_us=own.period_us)
             floor = sliding_log.floor(own, own.period_us, doubt)
             return Bounds([ceiling, *envelope], floor, floor.period_us)
-        ceiling = own._replace(quota=own.quota * limit.nodes, shift_us=late, blind_us=late)
+        ceiling = own._replace(
+            quota=own.quota * limit.nodes, counts_refused=0, shift_us=late, blind_us=late
+        )
         floor = own._replace(shift_us=late, blind_us=2 * late)
         # Requests from before the log count only in the window that the log starts in.
-        unknown_us = window_end(own, doubt.log_start_us - 1) - doubt.log_start_us
+        start = doubt.log_start_us + utc_offset_us(limit.timezone or "UTC", doubt.log_start_us)
+        unknown_us = window_end(own, start - 1) - start
         # A refusal at a window's edge may belong to either side of it.
         sides = [own._replace(shift_us=each) for each in (late, -late)]
         return Bounds([ceiling, *envelope], floor, unknown_us, sides)
+
+    def memory_us(self, limit: Limit) -> int | None:
+        # A month can be longer than its nominal period.
+        return None if limit.anchor == "first_request" else 2 * limit.period_us
 
     def check(self, limit: Limit, rate: Rate) -> None:
         """It never multiplies, so any numbers will do."""

@@ -24,7 +24,10 @@ and indexing, so that it runs both as plain Python and compiled by numba.
 NEVER, IF_ADMITTED, ALWAYS = range(3)
 """When a decision charges the request to the key."""
 CLOCK, FIRST_REQUEST, CALENDAR_WEEK, CALENDAR_MONTH = range(4)
+TOGETHER, IN_ORDER, ALONE = range(3)
+"""How a limit stacks with the others that apply to a request."""
 FOREVER_US = 1 << 60
+METER_QUOTA = 1 << 39
 # Most algorithms multiply requests by microseconds, which must fit 64 bits with room to spare.
 _MAX_PRODUCT = 1 << 61
 
@@ -47,9 +50,17 @@ class Parameters(NamedTuple):
     limit: int = 0
     """The position of the limit in its policy."""
     nodes: int = 1
+    stacking: int = TOGETHER
+    tick_us: int = 0
+    """Its clock is cut to a multiple of this."""
+    offset_us: int = 0
+    """Of its time zone from UTC."""
+    zone_at: int = 0
+    """For a zone whose offset changes: where in the state each change's moment and offset are."""
     penalty_us: int = 0
     penalty_permille: int = 1000
     penalty_max_us: int = 0
+    penalty_is_fixed: int = 0
     # The rest is zero in a replay. Bounds use it to allow for what a log leaves open.
     slack_us: int = 0
     """How much longer or shorter a request may have lasted, or a key have been idle."""
@@ -60,7 +71,8 @@ class Parameters(NamedTuple):
     lag_us: int = 0
     """Taken off the time of a refusal, which was sorted later than it arrived."""
     log_start_us: int = 0
-    starts_empty: int = 0
+    spent_at_start: int = 0
+    """How much of a bucket may have been used before the log began."""
     quiet_us: int = 0
     """A key that was idle for this long is sure to open a new window."""
 
@@ -138,6 +150,14 @@ class Algorithm(AlgorithmTerms, Arithmetic):
         largest = max(rate.count or 0, limit.burst or 0, *(each.cost for each in limit.cost))
         if largest * rate.period_us > _MAX_PRODUCT:
             raise ValueError("this is too large for this algorithm; use fixed_window")
+
+    def memory_us(self, limit: Limit) -> int | None:
+        """How far back a request can still change a decision. None if it can for ever."""
+        return None
+
+    def meter(self, limit: Limit) -> Parameters:
+        """Counts as the limit does but never refuses, so that what remains shows the demand."""
+        return self.parameters(limit)._replace(quota=METER_QUOTA)
 
     def default_burst(self, limit: Limit) -> int:
         return self.least_burst

@@ -75,7 +75,11 @@ class Nginx(token_bucket.TokenBucket):
         return max((limit.burst or 0) - limit.delay, 0) * limit.period_us // limit.quota
 
     def restatements(self, fitted: Limit) -> Iterator[Limit]:
-        if fitted.algorithm == TOKEN_BUCKET and fitted.period_us in (SECOND, MINUTE):
+        if (
+            fitted.algorithm == TOKEN_BUCKET
+            and fitted.clock == "exact"
+            and fitted.period_us in (SECOND, MINUTE)
+        ):
             burst = (fitted.capacity or 1) - 1
             yield fitted.model_copy(update={"algorithm": self, "burst": burst, "nodelay": True})
 

@@ -1,4 +1,4 @@
-"""This window's count plus a fading share of the last: Cloudflare, Kong advanced, `limits`."""
+"""This window's count plus a fading share of the last."""
 
 from gateaudit.policies.limits import Limit
 from gateaudit.replay.algorithms import sliding_log, token_bucket

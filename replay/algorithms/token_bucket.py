@@ -3,7 +3,8 @@
 A token is `period_us` units, and `quota` units come back each microsecond, so nothing is rounded.
 """
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from gateaudit.core.units import Rate
 from gateaudit.policies.limits import Limit
@@ -25,9 +26,12 @@ _MOST_UNITS = 1 << 62
 def decide(
     state: State, at: int, size: int, parameters: Parameters, now: int, duration: int, charge: int
 ) -> Verdict:
-    if parameters.starts_empty and not state[at + LAST_SEEN]:
+    if parameters.spent_at_start and not state[at + LAST_SEEN]:
         # When judging refusals, start empty: the key may have drained it before the log began.
-        state[at + LAST_SEEN], state[at + SPENT] = parameters.log_start_us, parameters.capacity
+        state[at + LAST_SEEN], state[at + SPENT] = (
+            parameters.log_start_us,
+            parameters.spent_at_start,
+        )
     elapsed, spent = now - state[at + LAST_SEEN], state[at + SPENT]
     # After a long pause the integer product would overflow.
     full = float(elapsed) * parameters.quota > 2.0 * spent
@@ -35,7 +39,10 @@ def decide(
     needed = spent + parameters.cost * parameters.period_us
     admitted = needed <= parameters.capacity
     if charges(charge, admitted):
-        spent = min(needed, _MOST_UNITS)
+        # A refused request can take what is left in a bucket, but no more.
+        spent = min(
+            needed, max(spent, parameters.capacity) if parameters.counts_refused else _MOST_UNITS
+        )
     if elapsed >= 0:
         state[at + LAST_SEEN], state[at + SPENT] = now, spent
     beyond = needed - (parameters.free if admitted else parameters.capacity)
@@ -53,11 +60,11 @@ def bucket_bounds(most: Parameters, least: Parameters, limit: Limit, doubt: Doub
         algorithm=TOKEN_BUCKET.code,
         shift_us=doubt.late_us,
         lag_us=2 * doubt.late_us,
-        starts_empty=1,
+        spent_at_start=least.capacity,
     )
     # The floor starts empty. Until it could have filled, only one that starts full proves much.
     fill_us = least.capacity // max(least.quota, 1)
-    return Bounds([ceiling], floor, 0, [floor._replace(starts_empty=0)], fill_us)
+    return Bounds([ceiling], floor, 0, [floor._replace(spent_at_start=0)], fill_us)
 
 
 def window_envelope(limit: Limit, doubt: Doubt) -> list[Parameters]:
@@ -76,6 +83,7 @@ class TokenBucket(Algorithm):
     name = "token_bucket"
     keys: ClassVar[tuple[str, ...]] = ("rate", "burst")
     family = "bucket"
+    variants: ClassVar[tuple[Mapping[str, Any], ...]] = ({}, {"clock": "seconds"})
     words = WORDS
     decide = staticmethod(decide)
 
@@ -88,6 +96,10 @@ class TokenBucket(Algorithm):
 
     def capacity(self, quota: int, burst: int | None) -> int:
         return burst or quota
+
+    def meter(self, limit: Limit) -> Parameters:
+        """What a bucket refuses is never paid back, so here it counts just as the limit does."""
+        return self.parameters(limit)
 
     def default_burst(self, limit: Limit) -> int:
         """The burst that gives the capacity which it has when none is stated."""

@@ -18,6 +18,7 @@ def decide(
 
 class Traefik(token_bucket.TokenBucket):
     name = "traefik"
+    variants = ({},)
     guests_share_a_key = True
     decide = staticmethod(decide)
 

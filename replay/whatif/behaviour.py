@@ -1,5 +1,6 @@
 """Learning from the log how each caller reacts to a refusal."""
 
+import statistics
 from dataclasses import dataclass, replace
 
 from gateaudit.core.sql import Row
@@ -87,8 +88,16 @@ def learn_habits(view: View) -> dict[str, Habit]:
         """
     )
     documented = Habit.documented(view.policy.client)
+    # A caller that was never refused twice in a row most likely backs off as the log's others do.
+    multiples = [e["least_multiple"] for e in evidence if e["least_multiple"] and _is_patient(e)]
+    if multiples and "factor" not in view.policy.client.model_fields_set:
+        documented = replace(documented, factor=max(round(statistics.median(multiples)), 1))
     habits = {row["client"]: _habit(row, documented) for row in evidence}
     return {client: habit for client, habit in habits.items() if habit}
+
+
+def _is_patient(row: Row) -> bool:
+    return bool((row["patient"] or 0) >= _MOSTLY)
 
 
 def _habit(row: Row, documented: Habit) -> Habit | None:
@@ -98,7 +107,7 @@ def _habit(row: Row, documented: Habit) -> Habit | None:
         return _with_waits(paused, row["pause_beyond_s"], row["pauses_s"])
     if row["retried"] is None:
         return None
-    patient = (row["patient"] or 0) >= _MOSTLY
+    patient = _is_patient(row)
     # A client that polls one URL repeats it whatever the answer was.
     by_chance = (row["repeats_anyway"] or 0) > row["retried"] - 0.3
     if row["retried"] < 0.5 or (by_chance and not patient):

@@ -1,135 +1,150 @@
-"""Why a replay may disagree with the logged refusals. Each guess is tried, not just suggested."""
+"""Hints on a replay. Each is a change that was replayed, and that made a clear difference."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from gateaudit.core.sql import column
+from gateaudit.core.arrays import Flags
+from gateaudit.core.times import TimeRange, from_us
 from gateaudit.core.units import SECOND
-from gateaudit.policies.limits import Limit
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
-from gateaudit.replay.algorithms.interface import algorithm_of
-from gateaudit.replay.algorithms.registry import ALGORITHMS, in_family
 from gateaudit.replay.binding import bind
 from gateaudit.replay.limiter import Limiter
 from gateaudit.replay.traffic import Batch, Traffic
+from gateaudit.replay.whatif.alternatives import Alternative, other_readings, side_effects
 from gateaudit.replay.whatif.simulate import Agreement, Simulation
+from gateaudit.store.schema import BACKEND, OTHER
+from gateaudit.store.snapshot import Snapshot
 
 POOR_ERROR_SHARE = 0.1
 """Agreement is poor when missed and extra refusals pass this share of the logged ones."""
 
 _TRIAL_REQUESTS = 20_000
+_MOST_READINGS = 2
+_LEAST_DIFFERENCE = 5
 
 
 def explanations(simulation: Simulation) -> list[str]:
-    agreement = simulation.agreement
-    if not agreement.observed or not simulation.bindings:
-        return list(_other_status(simulation)) if simulation.limited else []
-    if agreement.errors <= POOR_ERROR_SHARE * agreement.observed:
+    if not simulation.bindings or not (simulation.limited or simulation.agreement.observed):
         return []
     key = ("calibration", simulation.policy.limits_key)
-    found = simulation.snapshot.memo.get(
-        key, lambda: [*_better_policies(simulation), *_from_the_log(simulation)]
-    )
-    return found or ["the gateway may enforce other limits than these: `gateaudit infer` can tell"]
+    return simulation.snapshot.memo.get(key, lambda: _explanations(simulation))
 
 
-def _other_status(simulation: Simulation) -> Iterator[str]:
-    """The log has no refusals. Perhaps they are there under another status."""
-    for row in simulation.snapshot.database.rows(
-        f"""
-        SELECT status, count(*) AS n
-        FROM {simulation.view} JOIN {simulation.notable} USING (id)
-        WHERE limit_position IS NOT NULL AND status IN (403, 429, 503)
-        GROUP BY status
-        """
-    ):
-        if 2 * row["n"] > simulation.limited:
-            status = row["status"]
-            yield f"most requests refused here were logged as {status}: set `status: {status}`"
-
-
-def _from_the_log(simulation: Simulation) -> Iterator[str]:
-    snapshot = simulation.snapshot
-    traits = snapshot.traits
-    if any(each.resolution_us >= SECOND for each in traits):
-        yield (
-            "the log has whole-second times, so how many are refused is about right but not which: "
-            "log milliseconds"
-        )
-    if any(each.only_end_known for each in traits):
-        yield "the log has no durations, so completion stands in for arrival: log the request time"
-
-
-def _better_policies(simulation: Simulation) -> Iterator[str]:
-    policy, snapshot = simulation.policy, simulation.snapshot
-    start = snapshot.extent.first_us
-    until = start + _trial_span(simulation)
-    view = View(snapshot, policy, column("time_us") <= until)
-    every_key = policy.active_limits[0].edited(key=["caller", "ip", "route"])
-    traffic = Traffic.for_limits(view, [*policy.active_limits, every_key])
-    batch = Batch.concat(traffic.batches())
-
-    def limited(candidate: Policy) -> np.ndarray:
-        return Limiter.bound(bind(traffic, candidate), traffic.requests).decide(batch).limited
-
-    def agreement(refused: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Agreement:
-        found = Agreement()
-        found.add(batch[rows], refused[rows], policy.refusal_statuses)
+def _explanations(simulation: Simulation) -> list[str]:
+    agreement = simulation.agreement
+    if not agreement.observed and (found := list(_unnoticed_refusals(simulation))):
         return found
-
-    own = limited(policy)
-    before = agreement(own)
-    trials = [
-        (agreement(limited(policy.replacing(changed))), reason)
-        for binding in simulation.bindings[:5]
-        if binding.applies.any()
-        for changed, reason in _alternatives(binding.limit)
-    ]
-    for after, reason in sorted(trials, key=lambda each: each[0].errors)[:2]:
-        if 2 * after.errors < before.errors:
-            yield f"{reason}: agreement would be {after.share:.1%}"
-    longest = max(each.period_us for each in policy.active_limits)
-    later = agreement(own, batch.time_us >= start + 2 * longest)
-    if later.observed and later.errors <= POOR_ERROR_SHARE * later.observed:
-        yield (
-            f"the log starts mid-window: after its first two periods agreement is {later.share:.1%}"
-        )
+    if not agreement.observed or agreement.errors <= POOR_ERROR_SHARE * agreement.observed:
+        changes = list(side_effects(simulation))
+        return list(_Trial(simulation, changes).effects()) if changes else []
+    trial = _Trial(simulation, list(other_readings(simulation)))
+    found = [*trial.better_readings(), *trial.of_the_log(), *_unnoticed_refusals(simulation)]
+    return found or ["no usual cause explains this: `gateaudit infer` searches for other limits"]
 
 
-def _trial_span(simulation: Simulation) -> int:
-    """From the log's start until a good way past its first refusal."""
-    start = simulation.snapshot.extent.first_us
-    end, rows_left = start, _TRIAL_REQUESTS
+def _unnoticed_refusals(simulation: Simulation) -> Iterator[str]:
+    """The replay's refusals may be in the log under another status, or as the backend's."""
+    view = simulation.view
+    rows = view.database.rows(
+        f"""
+        SELECT status, {view["refused_by"].eq(BACKEND).is_true()} AS from_backend,
+            count(*) AS logged, count(limit_position) AS agreed
+        FROM {view} LEFT JOIN {simulation.notable} USING (id)
+        WHERE status IN (403, 429, 503) AND NOT {view.refused}
+            AND {view["refused_by"].eq(OTHER).is_not_true()}
+        GROUP BY ALL
+        """
+    )
+    for row in rows:
+        if 2 * row["agreed"] > max(simulation.limited, row["logged"]):
+            status = row["status"]
+            advice = [f"`status: {status}`"] * (status not in view.policy.refusal_statuses)
+            advice += ["`runs_in: backend`"] * row["from_backend"]
+            origin = "the backend's " if row["from_backend"] else ""
+            settings = " and ".join(advice)
+            yield f"most requests refused here were logged as {origin}{status}: set {settings}"
+
+
+class _Trial:
+    """The log up to a good way past its first refusal, to try changes on."""
+
+    def __init__(self, simulation: Simulation, changes: Sequence[Alternative]) -> None:
+        self._policy, self._changes = simulation.policy, changes
+        self._snapshot = _trial_snapshot(simulation)
+        self._is_partial = self._snapshot is not simulation.snapshot
+        view = View(self._snapshot, self._policy)
+        limits = [
+            limit
+            for each in (self._policy, *(c.policy for c in changes))
+            for limit in each.active_limits
+        ]
+        addresses = {each.addresses: view[each.addresses] for each in changes if each.addresses}
+        self._traffic = Traffic.for_limits(view, limits, addresses)
+        self._batch = self._traffic.whole()
+        self._own = self._limited(self._policy, self._batch)
+
+    def _limited(self, policy: Policy, batch: Batch, addresses: str = "") -> Flags:
+        traffic = self._traffic.with_addresses(addresses) if addresses else self._traffic
+        limiter = Limiter.bound(bind(traffic, policy), traffic.requests, passes=len(self._changes))
+        return limiter.decide(batch).limited & traffic.reported[batch.subject]
+
+    def _tried(self, change: Alternative) -> Flags:
+        return self._limited(change.policy, self._batch, change.addresses)
+
+    def better_readings(self) -> Iterator[str]:
+        before = Agreement.of(self._batch, self._own)
+        trials = [(Agreement.of(self._batch, self._tried(e)), e.text) for e in self._changes]
+        trials.sort(key=lambda each: each[0].errors)
+        # Refusing nothing at all would get just the logged refusals wrong.
+        allowed = min(min(before.errors, before.observed) / 2, 2 * trials[0][0].errors + 2)
+        for after, text in trials[:_MOST_READINGS]:
+            if after.errors < allowed:
+                yield f"{text}: agreement would be {after.share:.1%}"
+
+    def effects(self) -> Iterator[str]:
+        before, shown = int(self._own.sum()), set()
+        part = f"in the first {self._traffic.total:,} requests " if self._is_partial else ""
+        for change in self._changes:
+            after = int(self._tried(change).sum())
+            is_large = max(before, after) >= 2 * min(before, after) + _LEAST_DIFFERENCE
+            if is_large and change.topic not in shown:
+                shown.add(change.topic)
+                yield f"{change.text}, {part}{after:,} would be refused in place of {before:,}"
+
+    def of_the_log(self) -> Iterator[str]:
+        traits, batch = self._snapshot.traits, self._batch
+        before = Agreement.of(batch, self._own)
+        if any(each.resolution_us >= SECOND or each.only_end_known for each in traits):
+            times = batch.time_us + np.random.default_rng(0).integers(0, SECOND, len(batch))
+            order = np.argsort(times, kind="stable")
+            moved = self._limited(self._policy, replace(batch, time_us=times)[order])
+            changed = int((moved != self._own[order]).sum())
+            if 3 * changed >= before.errors:
+                is_coarse = any(each.resolution_us >= SECOND for each in traits)
+                lack = "whole-second times" if is_coarse else "no durations"
+                yield (
+                    f"the log has {lack}, which cannot replay this limit: moving requests by under "
+                    f"a second changes {changed:,} decisions. Log milliseconds and the request time"
+                )
+        longest = max(each.period_us for each in self._policy.active_limits)
+        rows = batch.time_us >= batch.time_us[0] + 2 * longest
+        later = Agreement.of(batch[rows], self._own[rows])
+        if later.observed and later.errors <= POOR_ERROR_SHARE * later.observed:
+            yield f"the log starts mid-window: after two periods agreement is {later.share:.1%}"
+
+
+def _trial_snapshot(simulation: Simulation) -> Snapshot:
+    snapshot, rows_left = simulation.snapshot, _TRIAL_REQUESTS
+    first_refusal = snapshot.database.row(
+        f"SELECT min(time_us) AS us FROM {simulation.view} WHERE {simulation.view.refused}"
+    )
     for batch in simulation.traffic.batches():
-        refusals = np.flatnonzero(np.isin(batch.status, simulation.policy.refusal_statuses))
-        if len(refusals) or rows_left < _TRIAL_REQUESTS:
-            rows = batch.time_us[refusals[0] if rows_left == _TRIAL_REQUESTS else 0 :][:rows_left]
-            end, rows_left = int(rows[-1]), rows_left - len(rows)
-        if not rows_left:
-            break
-    return end - start
-
-
-def _alternatives(limit: Limit) -> Iterator[tuple[Limit, str]]:
-    name = f"'{limit.name}'"
-    if "anchor" in limit.algorithm.keys:
-        anchor = "first_request" if limit.anchor == "clock" else "clock"
-        yield limit.edited(anchor=anchor), f"{name} may have the other window anchor, {anchor}"
-    for key in ("caller", "ip", "global", ["caller", "route"]):
-        if (changed := limit.edited(key=key)).key != limit.key:
-            yield (
-                changed,
-                f"{name} may have the wrong key, and count by {' and '.join(changed.key)}",
-            )
-    for nodes in range(2, 5) if limit.nodes == 1 else ():
-        yield limit.edited(nodes=nodes), f"{name} may be counted separately on {nodes} nodes"
-    family = algorithm_of(limit).family
-    # Buckets differ in their default burst, so only one that states its burst can be compared.
-    for algorithm in in_family(family) if family != "bucket" or limit.burst else ():
-        if algorithm != limit.algorithm and limit.quota and limit.period_us <= 1000 * SECOND:
-            yield (
-                limit.edited(ALGORITHMS, algorithm=algorithm.name),
-                f"{name} may use the algorithm {algorithm}",
-            )
+        times = batch.time_us[batch.time_us >= (first_refusal["us"] or snapshot.extent.first_us)]
+        if len(times) > rows_left:
+            narrowed = TimeRange(snapshot.time_range.since, from_us(int(times[rows_left]) + 1))
+            return Snapshot(snapshot.folder, narrowed, snapshot.manifest, verify=False)
+        rows_left -= len(times)
+    return snapshot

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from gateaudit.core.errors import PolicyError
 from gateaudit.core.yaml_document import describe, parse_yaml
+from gateaudit.policies.consistency import mistakes_in
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.model import Policy
 from gateaudit.replay.algorithms.registry import ALGORITHMS
@@ -22,14 +23,19 @@ def edit_policy(policy: Policy, edits: Iterable[str], option: str = "--set") -> 
         value = parse_yaml(text, option, PolicyError).data
         rate = policy.limit(name).rate
         if key == "rate" and rate and text.strip().isdecimal():
-            value = str(rate.with_count(int(text[:20])))
+            value = f"{text.strip()}/{str(rate.with_count(1)).partition('/')[2]}"
         changes.setdefault(name, {})[key] = value
     for name, own in changes.items():
+        if "name" in own:
+            raise PolicyError(f"{option} {name}.name: a limit is known by its name, which stays")
         try:
             policy = policy.replacing(policy.limit(name).edited(ALGORITHMS, **own))
         except ValidationError as failure:
             path, message = describe(failure, Limit)
             raise PolicyError(f"{option} {'.'.join(map(str, (name, *path)))}: {message}") from None
+    for path, message in mistakes_in(policy) if changes else ():
+        place = [policy.limits[path[1]].name, *path[2:]] if isinstance(path[1], int) else path
+        raise PolicyError(f"{option}: {'.'.join(map(str, place))}: {message}")
     return policy
 
 

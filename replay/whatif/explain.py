@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gateaudit.core.arrays import Integers
+from gateaudit.core.arrays import Flags, Integers
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import TRUE, Row, Sql, column, concat, literal, private
 from gateaudit.policies.model import Policy
 from gateaudit.replay.binding import Binding
+from gateaudit.replay.engine import ADMITTED
 from gateaudit.replay.limiter import Limiter, as_stated
 from gateaudit.replay.traffic import Batch, Traffic
 from gateaudit.replay.whatif.simulate import prepare
@@ -72,19 +74,19 @@ def _file_tests(file: str) -> list[Sql]:
 def explain(snapshot: Snapshot, policy: Policy, request: int) -> Explanation:
     traffic, bindings = prepare(snapshot, policy)
     own_row = f"SELECT subject FROM {traffic.numbered} WHERE id = {request}"
-    subject = snapshot.database.row(own_row)["subject"]
+    subject = traffic.view.database.row(own_row)["subject"]
     applying = [each for each in bindings if each.applies[subject]]
     limiter = Limiter.bound(bindings, traffic.requests)
     charged = {each.position: np.empty(0, np.int64) for each in applying}
     for batch in traffic.batches():
         at = np.flatnonzero(batch.id == request)
         earlier = batch[: at[0]] if len(at) else batch
-        served = ~limiter.decide(earlier).limited
+        refusers = limiter.decide(earlier).limit
         for each in applying:
-            counted = served | bool(as_stated(each.limit)[0].counts_refused)
-            same = each.applies[earlier.subject] & (
-                each.keys[earlier.subject] == each.keys[subject]
-            )
+            name = each.limit.counter
+            shared = [b for b in bindings if b.limit.counter == name] if name else [each]
+            counted = np.logical_or.reduce([_charged(b, earlier, refusers) for b in shared])
+            same = each.keys[earlier.subject] == each.keys[subject]
             ids = np.concatenate((charged[each.position], earlier.id[same & counted]))
             charged[each.position] = ids[-MOST_EARLIER:]
         if len(at):
@@ -100,6 +102,17 @@ def explain(snapshot: Snapshot, policy: Policy, request: int) -> Explanation:
         limits=states,
         unchecked=[each.limit.name for each in bindings if each.unchecked[subject]],
     )
+
+
+def _charged(binding: Binding, requests: Batch, refusers: NDArray[np.int32]) -> Flags:
+    """Those that this limit counted, given the first limit that refused each."""
+    limit, position = binding.limit, binding.position
+    counts_refused = bool(as_stated(limit)[0].counts_refused)
+    counted = (refusers == ADMITTED) | (counts_refused & (refusers == position))
+    if counts_refused or limit.stacking != "together":
+        counted |= refusers > position
+        counted |= (limit.stacking != "in_order") & (refusers < position)
+    return np.asarray(counted & binding.applies[requests.subject])
 
 
 def _state(

@@ -7,33 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Integers
-from gateaudit.core.units import SECOND, format_duration
+from gateaudit.core.units import format_duration
 from gateaudit.policies.model import Behaviour
-from gateaudit.replay import compiler
-from gateaudit.replay.limiter import Limiter
-from gateaudit.replay.retries import link_retries
-from gateaudit.replay.traffic import Batch
 from gateaudit.replay.whatif import reactions
 from gateaudit.replay.whatif.behaviour import Habit, learn_habits
+from gateaudit.replay.whatif.demand import Demand, Reaction
 from gateaudit.replay.whatif.simulate import Simulation
 
 BEHAVIOURS: tuple[Behaviour, ...] = ("ignores", "pauses", "retries")
-
-
-@dataclass(frozen=True)
-class Reaction:
-    operations: int
-    requests: int
-    limited: int
-    failed: int
-    unfinished: int
-    """Still waiting when the log ends."""
-    waited: int
-    median_wait_s: float
-    p95_wait_s: float
-    """Among the operations that had to wait, and then succeeded."""
-    extra_load: float
-    """Retries, as a share of the operations that were started."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +31,14 @@ def forecast(simulation: Simulation, behaviour: Behaviour | None = None, seed: i
     """`behaviour` makes every caller follow the policy's `client` settings in that way."""
     traffic, client = simulation.traffic, simulation.policy.client
     names = traffic.clients[1]
-    learned = learn_habits(simulation.view)
+    learned = learn_habits(traffic.view)
     guest = pc.if_else(pc.equal(names["caller_kind"], "guest"), names["client_ip"], None)
     position = pc.index_in(
         pc.coalesce(names["caller_id"], guest), pa.array(list(learned), pa.string())
     )
     which: Integers = position.fill_null(len(learned)).to_numpy()
-    known = which < len(learned)
-    demand = _Demand(
+    known, active = which < len(learned), traffic.by_client(traffic.requests) > 0
+    demand = Demand(
         simulation, _words([*learned.values(), Habit.documented(client, "ignores")])[which]
     )
 
@@ -68,7 +49,7 @@ def forecast(simulation: Simulation, behaviour: Behaviour | None = None, seed: i
         ]
 
     chosen = habits(behaviour or client.behaviour)
-    expected, refusals = demand.run(chosen, seed)
+    expected, refusals = demand.run(chosen, seed, as_logged=not behaviour)
     matters = not behaviour and refusals[~known].any()
     others = [each for each in BEHAVIOURS if matters and each != client.behaviour]
     table = {
@@ -80,7 +61,9 @@ def forecast(simulation: Simulation, behaviour: Behaviour | None = None, seed: i
         expected,
         {each: demand.run(habits(each), seed)[0] for each in others},
         pa.table(table),
-        _assumptions(simulation, behaviour, int(known.sum()), int((~known).sum())),
+        _assumptions(
+            simulation, behaviour, int((known & active).sum()), int((~known & active).sum())
+        ),
     )
 
 
@@ -98,73 +81,6 @@ def _words(habits: list[Habit]) -> Integers:
         for each in habits
     ]
     return np.array(rows, np.int64)
-
-
-class _Demand:
-    """The operations behind the logged requests: what callers wanted, whatever they were told."""
-
-    def __init__(self, simulation: Simulation, logged_habits: Integers) -> None:
-        self._simulation = simulation
-        traffic, view = simulation.traffic, simulation.view
-        none = np.empty(0, np.int64)
-        empty = Batch(none, none, none.astype(np.int32), none, none.astype(np.int16))
-        requests = Batch.concat([empty, *traffic.batches()])
-        clients = traffic.clients[0][requests.subject]
-        reacts = logged_habits[clients, reactions.BEHAVIOUR]
-        retry_ids = view.database.arrow(f"SELECT id FROM {link_retries(view, view.refused)}")
-        is_retry = np.isin(requests.id, retry_ids[0].to_numpy()) & (reacts != reactions.IGNORES)
-        paused = np.isin(requests.status, view.policy.refusal_statuses) & (
-            reacts == reactions.PAUSES
-        )
-        order = np.argsort(clients, kind="stable")
-        # The time that a client spent pausing is the old limit's doing, not part of its demand.
-        gaps = np.empty(len(requests), np.int64)
-        gaps[order] = np.diff(requests.time_us[order], prepend=0) * ~np.roll(paused[order], 1)
-        self._operations, self._clients = requests[~is_retry], clients[~is_retry].astype(np.int64)
-        self._gaps = gaps[~is_retry]
-        order = np.argsort(self._clients, kind="stable")
-        same = np.diff(self._clients[order]) == 0
-        self._successors = np.full(len(order), -1)
-        self._successors[order[:-1][same]] = order[1:][same]
-
-    def run(self, habits: Integers, seed: int) -> tuple[Reaction, Integers]:
-        simulation, operations = self._simulation, self._operations
-        attempts = habits[simulation.traffic.clients[0], reactions.ATTEMPTS]
-        limiter = Limiter.bound(simulation.bindings, simulation.traffic.requests * attempts)
-        waits = np.full(len(operations), reactions.UNFINISHED)
-        refusals, sent = np.zeros((2, len(habits)), np.int64)
-        compiler.run(
-            reactions.react,
-            3 * len(operations),
-            limiter.arrays,
-            operations.time_us,
-            operations.subject,
-            operations.duration_us,
-            self._clients,
-            self._successors,
-            self._gaps,
-            habits.ravel(),
-            np.random.default_rng(seed).random(1 << 14),
-            simulation.snapshot.extent.last_us,
-            waits,
-            refusals,
-            sent,
-        )
-        waited = waits[waits > 0] / SECOND
-        median, p95 = np.percentile(waited, [50, 95]).tolist() if len(waited) else (0.0, 0.0)
-        finished = int((waits != reactions.UNFINISHED).sum())
-        reaction = Reaction(
-            operations=len(operations),
-            requests=int(sent.sum()),
-            limited=int(refusals.sum()),
-            failed=int((waits == reactions.FAILED).sum()),
-            unfinished=len(operations) - finished,
-            waited=len(waited),
-            median_wait_s=median,
-            p95_wait_s=p95,
-            extra_load=(int(sent.sum()) - finished) / max(finished, 1),
-        )
-        return reaction, refusals
 
 
 def _assumptions(

@@ -1,18 +1,16 @@
 """The lowest limit that meets a target, found by replaying."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Flags, Integers
 from gateaudit.core.errors import InputError, PolicyError
 from gateaudit.core.sql import Row
-from gateaudit.core.units import MAX_COUNT, MINUTE
-from gateaudit.policies.limits import KeyName, Limit, Override
+from gateaudit.core.units import MAX_COUNT
+from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.match import Match
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
@@ -20,12 +18,12 @@ from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.algorithms.registry import new_limit
 from gateaudit.replay.binding import bind, without_quiet_keys
 from gateaudit.replay.limiter import Limiter
+from gateaudit.replay.whatif.outliers import KeyUse, peak_period_us
 from gateaudit.replay.whatif.simulate import prepare
 from gateaudit.store.snapshot import Snapshot
 
 FITTED_SHARE = 0.7
 MOST_SEGMENTS = 20
-_OUTLIER_GAP = 1.5
 _CURVE = (0.25, 0.5, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2, 3)
 _EXPECTED_PASSES = 50
 
@@ -66,8 +64,14 @@ class Advice:
     limit: Limit
     outcome: Outcome
     """Among the callers that are no outliers."""
+    today: Limit | None
+    """None if the policy had no limits."""
+    today_outcome: Outcome | None
+    """Among the same callers."""
     with_outliers: Limit
     outliers: list[Row]
+    capped: list[Row]
+    """The keys that the log shows refused, whose real demand is therefore unknown."""
     curve: list[Outcome]
     fitted_early: Limit | None
     """The answer from the first part of the log alone."""
@@ -80,8 +84,14 @@ class Recommendation:
     target: Target
     policy: Policy
     advice: list[Advice]
-    capped: list[Row] = field(default_factory=list)
-    """Callers that the log shows refused, whose real demand is therefore unknown."""
+
+    @property
+    def capped(self) -> list[Row]:
+        """Of all the limits. A key that several of them share is listed once."""
+        rows = sorted(
+            (row for e in self.advice for row in e.capped), key=lambda r: r["observed_limited"]
+        )
+        return list({row["caller"]: row for row in rows}.values())[::-1]
 
 
 def recommend(
@@ -96,30 +106,35 @@ def recommend(
     target = target if target and target != Target() else Target(requests=0.01)
     if not snapshot.requests:
         raise InputError("there are no requests to recommend a limit from")
-    policy = with_a_limit(snapshot, policy)
+    is_in_force, policy = bool(policy.active_limits), with_a_limit(snapshot, policy)
     chosen = [policy.limit(limit)] if limit else list(policy.active_limits)
     chosen = [each for each in chosen if each.quota is not None]
     if per:
         policy, chosen = _split(snapshot, policy, chosen, per)
     advice = []
+    tuned = set()
     for each in chosen:
-        if found := _Search(snapshot, policy, each, target).advice():
+        # The limits of one counter have one rate, which the first of them settles.
+        if (each.counter or each.name) in tuned:
+            continue
+        if found := _Search(snapshot, policy, each, target).advice(is_in_force):
+            tuned.add(each.counter or each.name)
             advice.append(found)
             policy = policy.replacing(found.limit)
-            for row in found.outliers:
+            for row in (row for row in found.outliers if row["override"]):
                 policy = policy.with_override(
                     row["caller_id"], each.name, Override(**row["override"])
                 )
     if not advice:
         raise PolicyError(f"no limit of the policy {policy.name} applies to any of these requests")
-    return Recommendation(target, policy, advice, _capped(View(snapshot, policy)))
+    return Recommendation(target, policy, advice)
 
 
 def with_a_limit(snapshot: Snapshot, policy: Policy) -> Policy:
     """Something to start from, for a policy that has no limits."""
     if policy.active_limits:
         return policy
-    key: KeyName = "caller" if "caller" in snapshot.columns else "ip"
+    key = "caller" if "caller" in snapshot.columns else "ip"
     return policy.with_limits(new_limit(name=f"per-{key}", key=key, rate="60/minute"))
 
 
@@ -158,13 +173,6 @@ def _split(
     return policy.with_limits(*limits, callers=callers), [*parts, original]
 
 
-def _capped(view: View) -> list[Row]:
-    return view.database.rows(
-        f"SELECT caller, count(*) AS observed_limited FROM {view} WHERE {view.refused} "
-        "AND caller IS NOT NULL GROUP BY caller ORDER BY 2 DESC, caller LIMIT 100"
-    )
-
-
 def lowest(meets: Callable[[int], bool], start: int, least: int = 1) -> int | None:
     """A value that meets the test while the one below it does not."""
     low, high = least - 1, max(start, least)
@@ -178,15 +186,27 @@ def lowest(meets: Callable[[int], bool], start: int, least: int = 1) -> int | No
     return high
 
 
+def _curve(answer: Limit) -> list[Limit]:
+    quota, least = answer.quota or 1, algorithm_of(answer).least_quota(answer.period_us)
+    steps = {round(quota * each) for each in _CURVE} | {quota - 1}
+    return [answer.with_quota(each) for each in sorted({max(each, least) for each in steps})]
+
+
 class _Search:
     """One limit on its own, so that the refusals of a stacked one cannot hide its effect."""
 
     def __init__(self, snapshot: Snapshot, policy: Policy, limit: Limit, target: Target) -> None:
         self._policy, self._limit, self._target = policy, limit, target
         self._traffic, bindings = prepare(snapshot, policy)
-        self._position = policy.active_limits.index(limit)
+        self._positions = [
+            each.position
+            for each in bindings
+            if each.limit is limit or (limit.counter and each.limit.counter == limit.counter)
+        ]
+        self._bindings = [bindings[each] for each in self._positions]
         # Callers with an override are not affected by the answer.
-        self._scope: Flags = bindings[self._position].variant == 0
+        unchanged = np.logical_or.reduce([each.variant == 0 for each in self._bindings])
+        self._scope: Flags = unchanged & self._traffic.reported
         _, first, last = snapshot.extent
         self._split_us = first + int(FITTED_SHARE * (last - first))
         self._requests = np.zeros((2, len(self._scope)), np.int64)
@@ -196,29 +216,26 @@ class _Search:
             )
         self._replays: dict[str, Integers] = {}
 
-    def advice(self) -> Advice | None:
+    def advice(self, is_in_force: bool) -> Advice | None:
         if not self._scope.any():
             return None
-        outliers = self._outliers()
-        named = pa.array([each["caller_id"] for each in outliers], pa.string())
-        flagged = pc.is_in(self._traffic.subjects["caller_id"], named).to_numpy(
-            zero_copy_only=False
-        )
+        keys = KeyUse(self._traffic, self._bindings, self._scope)
+        outliers, flagged = keys.outliers()
         usual, whole = self._scope & ~flagged, slice(None)
         answer = self._solve(usual, whole)
-        early = (
-            self._solve(usual, slice(0, 1)) if self._requests[:, usual].any(axis=1).all() else None
-        )
-        quota = answer.quota or 1
-        steps = sorted({max(round(quota * each), 1) for each in _CURVE} | {max(quota - 1, 1)})
+        has_both_parts = self._requests[:, usual].any(axis=1).all()
+        early = self._solve(usual, slice(0, 1)) if has_both_parts else None
         for row in outliers:
-            row["override"] = self._override(answer, row["peak"])
+            row["override"] = {} if row["fails"] else self._override(answer, row["peak"])
         return Advice(
             limit=answer,
             outcome=self._outcome(answer, usual, whole),
+            today=self._limit if is_in_force else None,
+            today_outcome=self._outcome(self._limit, usual, whole) if is_in_force else None,
             with_outliers=self._solve(self._scope, whole) if outliers else answer,
             outliers=outliers,
-            curve=[self._outcome(answer.with_quota(each), usual, whole) for each in steps],
+            capped=keys.capped(),
+            curve=[self._outcome(each, usual, whole) for each in _curve(answer)],
             fitted_early=early,
             later=self._outcome(early, usual, slice(1, 2)) if early else None,
         )
@@ -227,7 +244,8 @@ class _Search:
         if answer.rate is None:
             return {"max": peak}
         burst = {"burst": peak} if "burst" in answer.algorithm.keys else {}
-        return {"rate": str(answer.rate.with_count(peak)), **burst}
+        count = -(-peak * answer.period_us // peak_period_us(answer))
+        return {"rate": str(answer.rate.with_count(count)), **burst}
 
     def _solve(self, subjects: Flags, part: slice) -> Limit:
         limit = self._limit
@@ -253,6 +271,17 @@ class _Search:
                 )
         if answer is None:
             raise PolicyError(f"no setting of '{limit.name}' meets the target")
+        # Refusals need not fall steadily as a limit rises, so a lower one may meet the target too.
+        while lower := next(
+            (
+                each
+                for each in _curve(answer)
+                if (each.quota or 0) < (answer.quota or 0)
+                and self._outcome(each, subjects, part).meets(self._target)
+            ),
+            None,
+        ):
+            answer = lower
         return answer
 
     def _outcome(self, limit: Limit, subjects: Flags, part: slice) -> Outcome:
@@ -270,9 +299,9 @@ class _Search:
     def _refusals(self, limit: Limit) -> Integers:
         """For each subject, in the early part of the log and in the later part."""
         if (key := limit.describe()) not in self._replays:
-            binding = bind(self._traffic, self._policy.replacing(limit))[self._position]
+            bindings = bind(self._traffic, self._policy.replacing(limit))
             limiter = Limiter.bound(
-                [without_quiet_keys(self._traffic, binding)],
+                [without_quiet_keys(self._traffic, bindings[each]) for each in self._positions],
                 self._traffic.requests,
                 passes=_EXPECTED_PASSES,
             )
@@ -282,37 +311,3 @@ class _Search:
                 limiter.count_refusals(batch[:split], refusals[0])
                 limiter.count_refusals(batch[split:], refusals[1])
         return self._replays[key]
-
-    def _outliers(self) -> list[Row]:
-        """The few callers above a clear gap in peak use, and far above the usual caller."""
-        if "caller" not in self._limit.key or self._limit.rate is None:
-            return []
-        traffic, period = self._traffic, self._limit.period_us or MINUTE
-        clients, names = traffic.clients
-        costs = traffic.costs(self._limit)
-        inside = np.flatnonzero(self._scope & ~traffic.lacks("caller_id"))
-        keys = traffic.keys(self._limit.key)
-        columns = {"client": clients[inside], "key": keys[inside], "cost": costs[inside]}
-        peaks = traffic.view.database.arrow(
-            f"""
-            SELECT client, max(used)::BIGINT AS peak
-            FROM (
-                SELECT client, sum(cost) AS used
-                FROM {traffic.numbered} JOIN scope USING (subject)
-                GROUP BY client, key, time_us // {period}
-            )
-            GROUP BY client
-            ORDER BY peak DESC, client
-            """,
-            scope=pa.table({"subject": inside, **columns}),
-        )
-        peak = peaks["peak"].to_numpy()
-        most = min(max(2, len(peak) // 10), (len(peak) - 1) // 2, 50)
-        gaps = [
-            count
-            for count in range(1, most + 1)
-            if peak[count - 1] >= max(_OUTLIER_GAP * peak[count], 2 * np.median(peak), 10)
-        ]
-        found = peaks[: max(gaps, default=0)]
-        rows = names.select(["caller", "caller_id"]).take(found["client"])
-        return list(rows.append_column("peak", found["peak"]).to_pylist())

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gateaudit.core.arrays import Flags
 from gateaudit.core.errors import PolicyError
 from gateaudit.core.sql import Row, list_of
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
 from gateaudit.replay.binding import Binding, bind, refuse_unfit_log, unchecked_subjects
 from gateaudit.replay.limiter import Decisions, Limiter
-from gateaudit.replay.traffic import NO_STATUS, Batch, Traffic
+from gateaudit.replay.traffic import UNKNOWN, Batch, Traffic
 from gateaudit.store.health import health_of
 from gateaudit.store.snapshot import Snapshot
 
@@ -35,8 +36,14 @@ class Agreement:
     missed: int = 0
     extra: int = 0
 
-    def add(self, batch: Batch, limited: np.ndarray, statuses: tuple[int, ...]) -> None:
-        known, observed = batch.status != NO_STATUS, np.isin(batch.status, statuses)
+    @staticmethod
+    def of(batch: Batch, limited: Flags) -> "Agreement":
+        found = Agreement()
+        found.add(batch, limited)
+        return found
+
+    def add(self, batch: Batch, limited: Flags) -> None:
+        known, observed = batch.logged != UNKNOWN, batch.observed
         self.compared += int(known.sum())
         self.observed += int(observed.sum())
         self.missed += int((observed & ~limited).sum())
@@ -54,12 +61,12 @@ class Agreement:
 def prepare(snapshot: Snapshot, policy: Policy) -> tuple[Traffic, list[Binding]]:
     traffic = Traffic.for_limits(View(snapshot, policy), policy.active_limits)
     bindings = bind(traffic, policy)
-    refuse_unfit_log(traffic, bindings)
+    refuse_unfit_log(traffic, policy, bindings)
     return traffic, bindings
 
 
 def _unchecked_requests(traffic: Traffic, bindings: list[Binding]) -> int:
-    return int(traffic.requests[unchecked_subjects(traffic, bindings)].sum())
+    return int(traffic.counted[unchecked_subjects(traffic, bindings)].sum())
 
 
 class Simulation:
@@ -85,12 +92,11 @@ class Simulation:
         return ((batch, limiter.decide(batch)) for batch in self.traffic.batches())
 
     def _record(self, batch: Batch, decisions: Decisions) -> None:
-        statuses, limited = self.policy.refusal_statuses, decisions.limited
-        delayed = ~limited & (decisions.wait_us > 0)
-        self.agreement.add(batch, limited, statuses)
-        for tally, rows in zip(
-            self._tallies, (limited, delayed, np.isin(batch.status, statuses)), strict=True
-        ):
+        reported = self.traffic.reported[batch.subject]
+        limited = decisions.limited & reported
+        delayed = ~limited & (decisions.wait_us > 0) & reported
+        self.agreement.add(batch, limited)
+        for tally, rows in zip(self._tallies, (limited, delayed, batch.observed), strict=True):
             np.add.at(tally, batch.subject[rows], 1)
         if (rows := limited | delayed).any():
             limits = pa.array(decisions.limit[rows], mask=delayed[rows])
@@ -125,7 +131,7 @@ class Simulation:
             {
                 "limit": each.limit.name,
                 "settings": each.limit.describe(),
-                "requests": int(self.traffic.requests[each.applies].sum()),
+                "requests": int(self.traffic.counted[each.applies].sum()),
                 "limited": limited.get(each.position, 0),
             }
             for each in self.bindings
@@ -194,7 +200,7 @@ def busiest_limit(snapshot: Snapshot, policy: Policy, caller: str = "") -> str |
     own = pc.equal(
         pc.coalesce(traffic.subjects["caller"], traffic.subjects["ip"]), caller
     ).fill_null(False)
-    requests = traffic.requests * (own.to_numpy(zero_copy_only=False) if own.true_count else 1)
+    requests = traffic.counted * (own.to_numpy(zero_copy_only=False) if own.true_count else 1)
     busiest = max(
         bind(traffic, policy), key=lambda each: requests[each.applies].sum(), default=None
     )
@@ -209,10 +215,10 @@ def require_limits(policy: Policy) -> None:
 def replay_problems(snapshot: Snapshot, policy: Policy) -> list[str]:
     traffic, bindings = prepare(snapshot, policy)
     unchecked = _unchecked_requests(traffic, bindings)
+    # What the limiters remember from before the range must be whole, too.
+    problems = [*health_of(snapshot).problems, *health_of(traffic.view.snapshot).damage]
+    problems = list(dict.fromkeys(problems))
     if unchecked <= (1 - policy.audit.min_coverage) * traffic.total:
-        return health_of(snapshot).problems
+        return problems
     problem = f"{unchecked:,} of {traffic.total:,} requests could not be replayed"
-    return [
-        *health_of(snapshot).problems,
-        f"{problem}: their caller, address or duration is not logged",
-    ]
+    return [*problems, f"{problem}: their caller, address or duration is not logged"]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gateaudit.policies.model import Behaviour, Policy
 from gateaudit.policies.selection import idle_settings
@@ -48,7 +49,9 @@ class Study:
             )
             table = table.append_column(name, values)
         order = [("limited", "descending"), ("requests", "descending"), ("caller", "ascending")]
-        return table.sort_by([*order, ("client_ip", "ascending")])
+        return table.filter(pc.greater(table["requests"], 0)).sort_by(
+            [*order, ("client_ip", "ascending")]
+        )
 
 
 def study(

@@ -125,4 +125,4 @@ def _one_pass(traffic: Traffic, limiters: list[Limiter]) -> Iterator[tuple[Traff
         for batch in traffic.batches():
             batches: Iterator[Batch] = itertools.repeat(batch)
             list(pool.map(Limiter.count_refusals, limiters, batches, refusals))
-    return ((traffic, each) for each in refusals)
+    return ((traffic, each * traffic.reported) for each in refusals)

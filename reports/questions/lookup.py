@@ -69,14 +69,15 @@ def retry_timeline(view: View, most: int) -> pa.Table:
             SELECT id, time, method, path, request_id,
                 {told_delay_s(view.snapshot)} AS retry_after_s
             FROM {view}
-            WHERE {view.refused} ORDER BY time, id LIMIT {most}
+            WHERE {view.told_to_wait} ORDER BY time, id LIMIT {most}
         )
         SELECT r.time, r.method, r.path, r.request_id, r.retry_after_s AS told_to_wait_s,
             round(wait_s, 3) AS waited_s, retry.status AS retry_status,
             CASE WHEN wait_s IS NULL THEN 'not retried'
                 WHEN wait_s < r.retry_after_s - 1 THEN 'too early'
                 ELSE 'waited' END AS verdict
-        FROM refusals r LEFT JOIN {link_retries(view, view.refused)} link ON link.earlier_id = r.id
+        FROM refusals r
+        LEFT JOIN {link_retries(view, view.told_to_wait)} link ON link.earlier_id = r.id
         LEFT JOIN (SELECT id, status FROM {view}) retry ON retry.id = link.id
         ORDER BY r.time, r.id
         """

@@ -11,11 +11,13 @@ from gateaudit.core.units import MINUTE
 from gateaudit.policies.view import NO_NAME, View
 from gateaudit.replay.binding import Binding, bind
 from gateaudit.replay.limiter import Limiter
-from gateaudit.replay.traffic import Batch, Traffic
+from gateaudit.replay.meter import Meter
+from gateaudit.replay.traffic import REFUSED, Batch, Traffic
 from gateaudit.reports.questions.traffic import grid
 
 TREND_BUCKETS = 24
 _NO_LIMIT = -1
+_USED = f"if(limit_position = {_NO_LIMIT}, sum(used), max(used))"
 _USE_COLUMNS = dict.fromkeys(
     ("client", "limit_position", "counter", "quota", "window_us", "used", "refused", "simulated"),
     "BIGINT",
@@ -25,8 +27,8 @@ _USE_COLUMNS = dict.fromkeys(
 class Usage:
     """A roll-up with a row for each caller, limit and window, built by one replay.
 
-    Use counts every attempt, refused or not, so that it shows demand. Requests under no limit
-    are counted by the minute.
+    Use is the most that the caller's counter held at any of its requests, as `replay/meter.py`
+    reads it. Requests under no limit are counted by the minute.
     """
 
     def __init__(self, view: View) -> None:
@@ -36,11 +38,12 @@ class Usage:
         parts = database.empty_table("uses_by_batch", _USE_COLUMNS)
         for table in _uses(traffic, bindings, view):
             parts.append(
-                """
-                SELECT client, limit_position, counter, quota, window_us, sum(used) AS used,
+                f"""
+                SELECT client, limit_position, counter, quota, window_us,
+                    {_USED} AS used,
                     count_if(refused) AS refused, count_if(simulated) AS simulated
                 FROM uses
-                GROUP BY ALL
+                GROUP BY client, limit_position, counter, quota, window_us
                 """,
                 uses=table,
             )
@@ -48,7 +51,7 @@ class Usage:
             "windows",
             f"""
             SELECT client, limit_position, nullif(quota, -1) AS quota, window_us,
-                sum(used)::BIGINT AS used, sum(refused)::BIGINT AS refused,
+                {_USED}::BIGINT AS used, sum(refused)::BIGINT AS refused,
                 sum(simulated)::BIGINT AS simulated
             FROM {parts}
             GROUP BY client, limit_position, counter, quota, window_us
@@ -152,40 +155,31 @@ class Usage:
 def _uses(traffic: Traffic, bindings: list[Binding], view: View) -> Iterator[pa.Table]:
     policy, clients = view.policy, traffic.clients[0]
     whole = Limiter.bound(bind(traffic, policy), traffic.requests)
-    # Only a replay can tell where such a limit's windows start.
-    anchored = {
-        each.position: Limiter.bound([each], traffic.requests)
-        for each in bindings
-        if each.limit.anchor == "first_request"
-    }
+    meters = [Meter(traffic, bindings, each) for each in bindings]
     unlimited = ~np.logical_or.reduce(
         [np.zeros(len(clients), bool), *(each.applies for each in bindings)]
     )
 
     def table(batch: Batch, simulated: np.ndarray, **columns: np.ndarray | int) -> pa.Table:
-        refused = np.isin(batch.status, (429, *policy.refusal_statuses))
+        refused = batch.logged == REFUSED
         own = {name: np.broadcast_to(values, len(batch)).copy() for name, values in columns.items()}
         return pa.table(
             {"client": clients[batch.subject], "refused": refused, "simulated": simulated, **own}
-        )
+        ).filter(traffic.reported[batch.subject])
 
     for batch in traffic.batches(1 << 19):
         refuser = whole.decide(batch).limit
-        for each in bindings:
-            rows = each.applies[batch.subject]
-            own, variant = batch[rows], each.variant[batch.subject[rows]]
-            periods = np.array([limit.period_us for limit in each.variants])[variant]
-            starts = own.time_us - own.time_us % periods
-            if each.position in anchored:
-                starts = own.time_us + anchored[each.position].decide(own).reset_us - periods
+        for each, meter in zip(bindings, meters, strict=True):
+            readings = meter.read(batch)
+            own = batch[readings.rows]
             yield table(
                 own,
-                refuser[rows] == each.position,
+                refuser[readings.rows] == each.position,
                 limit_position=each.position,
                 counter=each.keys[own.subject],
-                quota=np.array([limit.quota or 0 for limit in each.variants])[variant],
-                window_us=starts,
-                used=each.costs[own.subject],
+                quota=readings.capacity,
+                window_us=readings.window_us,
+                used=readings.used,
             )
         rows = unlimited[batch.subject]
         minutes = batch.time_us[rows] // MINUTE * MINUTE

@@ -6,7 +6,8 @@ from pydantic import Field, InstanceOf
 
 from gateaudit.core.sql import Row
 from gateaudit.policies.model import Policy
-from gateaudit.replay.whatif.infer import Guess, Inference
+from gateaudit.replay.whatif.infer import Inference
+from gateaudit.replay.whatif.inference.guesses import Guess
 from gateaudit.replay.whatif.recommend import Recommendation
 from gateaudit.replay.whatif.simulate import replay_problems
 from gateaudit.replay.whatif.sweep import Candidate
@@ -49,12 +50,16 @@ class Outlier(Record):
     caller: str
     caller_id: str
     peak: int
+    fails: bool
+    """Nearly all that it was served was a client error, so it gets no override."""
     override: dict[str, int | str]
 
 
 class LimitAdvice(Record):
     limit: StatedLimit
     outcome: QuotaOutcome
+    today: StatedLimit | None
+    today_outcome: QuotaOutcome | None
     with_outliers: StatedLimit
     outliers: list[Outlier]
     curve: list[QuotaOutcome]
@@ -76,7 +81,11 @@ class RecommendationResult(LogResult):
 
     @staticmethod
     def of(snapshot: Snapshot, found: Recommendation) -> "RecommendationResult":
-        own = {"problems": replay_problems(snapshot, found.policy), **vars(found)}
+        own = {
+            "problems": replay_problems(snapshot, found.policy),
+            "capped": found.capped,
+            **vars(found),
+        }
         return RecommendationResult.model_validate(LogResult.about(snapshot) | own)
 
 

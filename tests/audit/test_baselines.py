@@ -77,6 +77,8 @@ def test_a_waiver_by_fingerprint_covers_one_finding_of_one_rule():
     [
         ("rule: leak.field", 0),
         ("rule: leak.value", 1),
+        ("rule: leak.field, match: {exclude: {path: /other}}", 0),
+        ("rule: leak.field, match: {exclude: {path: /}}", 1),
         ("rule: leak.field, match: {host: old.test}", 1),
         ("rule: leak.field, match: {exclude: {authenticated: true}}", 1),
     ],
@@ -155,13 +157,16 @@ def test_a_baseline_accepts_a_known_gap_and_no_other():
     assert (report["exit_code"], report["rules"]["leak.field"]["status"]) == (0, "not_checked")
     assert report["headline"].startswith("Passed")
     for other in (blind("/users"), blind("/export", host="b.test")):
-        assert audited(native(WHOLE, blind("/export"), other), LEAKS_ONLY, *KNOWN)["exit_code"] == 3
+        report = audited(native(WHOLE, blind("/export"), other), LEAKS_ONLY, *KNOWN)
+        assert report["exit_code"] == 3 and report["problems"][0].count("GET /") == 1
     assert audited(native(blind("/export")), LEAKS_ONLY, *KNOWN)["exit_code"] == 3
 
 
 def test_a_baseline_accepts_a_log_of_which_nothing_can_be_checked_beside_another():
     other = write("other.log", native(WHOLE))
-    assert audited(combined(20), "", other, *SAVE)["exit_code"] == 3
+    assert audited(combined(20), "", other)["exit_code"] == 3
+    audited(combined(20), "", other, *SAVE, "--fail-on", "never")
+    write("other.log", native(WHOLE, blind("/new")))
     assert audited(combined(30), "", other, *KNOWN)["exit_code"] == 0
 
 

@@ -255,3 +255,28 @@ def test_removing_the_evidence_of_a_leak_never_gives_a_pass(seed):
     policy = "rules: {leak.field: {fields: sign_url}, leak.value: {patterns: 'INN-[0-9]+'}}"
     report = audited(native(*records), policy)
     assert report["exit_code"] == 3 and {"leak.field", "leak.value"} <= not_passing(report)
+
+
+def test_the_headline_counts_each_kind_of_finding_and_never_fails_when_told_not_to():
+    leaks = [{"path": f"/{each}", "response_body": {"sign_url": 1}} for each in "ghi"]
+    log = native(*(each | {"caller": "a", "response_headers": {}} for each in leaks))
+    waived = "waivers: [{rule: leak.field, match: {path: /g}, reason: r, expires: 2099-01-01}]"
+    report = audited(log, LEAKS_ONLY + waived)
+    assert report["headline"] == "Failed (findings: 2 error; 1 in the baseline or waived)"
+    assert [(e["state"], e["caller"]) for e in report["findings"]][1:] == [
+        ("new", None),
+        ("waived", None),
+    ]
+    assert audited(log, LEAKS_ONLY, "--fail-on", "never")["exit_code"] == 0
+    assert audited(combined(5))["headline"].startswith("Not proved")
+
+
+@pytest.mark.parametrize(
+    ("routes", "ending"), [("ghi", "(0 of 2)"), ("ghijk", "(0 of 2) and 2 more")]
+)
+def test_a_few_gaps_are_named_and_the_rest_counted(routes, ending):
+    blind = [UNLOGGED | {"path": f"/{each}"} for each in routes]
+    other = write("other.log", native(WHOLE | {"at": 99}, *(each | {"at": 99} for each in blind)))
+    [problem] = audited(native(WHOLE, *blind), LEAKS_ONLY, other)["problems"]
+    assert "Not checked: GET /g in access.log and 1 more (0 of 2), " in problem
+    assert problem.endswith(ending)

@@ -53,8 +53,11 @@ def test_recordings_give_each_key_its_requests(folder):
         found = snapshot.database.rows(
             "SELECT count(*) AS n, count_if(status = 429) AS r FROM requests GROUP BY caller"
         )
-    expected = [(each["requests"], each["count_429"]) for each in known["per_key"].values()]
-    assert sorted((row["n"], row["r"]) for row in found) == sorted(expected)
+    totals = [sum(row[each] for row in found) for each in "nr"]
+    assert totals == [known["line_count"], known["count_429"]]
+    if "per_key" in known:
+        expected = [(each["requests"], each["count_429"]) for each in known["per_key"].values()]
+        assert sorted((row["n"], row["r"]) for row in found) == sorted(expected)
 
 
 @pytest.mark.parametrize("name", built_in())

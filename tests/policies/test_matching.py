@@ -116,6 +116,8 @@ def test_a_match_on_what_the_log_lacks_is_unknown():
     matches = [{"host": "a"}, {"authenticated": True}, {"caller": "a"}, {"ip": "10.0.0.1"}]
     matches += [{"request_type": "json"}, {"has_body": True}, {"body": {"a": "b"}}]
     assert answers(matches, {}) == [[None]] * len(matches)
+    assert answers([{"exclude": {"host": "a"}}], {}) == [[True]]
+    assert answers([{"ip": "0.0.0.0/0"}], {"client_ip": "proxy.test"}) == [[False]]
 
 
 def test_a_refused_key_stays_refused_while_it_is_limited():

@@ -73,8 +73,11 @@ def test_recordings_replay_as_the_real_gateway_decided_and_never_read_the_status
     options += ["--policy", RECORDINGS / name / "policy.yaml", "--format", "json"]
     report = cli("simulate", log, *options, "--decisions", "logged.csv").json
     assert report["agreement"] >= 0.995
-    assert all(each["limited"] == each["observed_limited"] for each in report["callers"])
+    # Of two callers that share a counter and a millisecond, the log cannot tell who came first.
+    slack = 2 if name in ("envoy-local", "nginx-site") else 0
+    assert all(abs(e["limited"] - e["observed_limited"]) <= slack for e in report["callers"])
     blanked = re.sub(rb'(?<=[ ":])429(?=[ ",])', b"200", gzip.decompress(log.read_bytes()))
+    blanked = blanked.replace(b"REJECTED", b"PASSED").replace(b'"RL"', b'"-"')
     blind = cli("simulate", write("blanked", blanked), *options, "--decisions", "blind.csv").json
     assert (blind["observed_limited"], blind["limited"]) == (0, report["limited"])
     assert [r["limited"] for r in read_csv("blind.csv")] == [

@@ -3,10 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import pyarrow as pa
+
 from gateaudit.policies.limits import Override
 from gateaudit.policies.model import Caller, Policy
 from gateaudit.policies.view import View
 from gateaudit.replay.judge import MOST_ADVERTISED_QUOTA
+from gateaudit.replay.whatif.inference.guesses import Guesses
+
+_COMPARED_REQUESTS = 20_000
 
 
 def as_advertised(view: View, policy: Policy) -> Iterator[Policy]:
@@ -33,6 +38,20 @@ def as_advertised(view: View, policy: Policy) -> Iterator[Policy]:
                 limits={limit.name: Override(rate=limit.rate.with_count(row["quota"]))}
             )
             for row in rows
-            if row["caller_id"] and row["quota"] != usual and "caller" in limit.key
+            if row["caller_id"] and row["quota"] != usual and limit.is_by_caller
         }
         yield policy.replacing(limit.with_quota(usual), callers=callers)
+
+
+def share_told_alike(view: View, guesses: Guesses, policy: Policy) -> float:
+    """Of the log's first requests, how many were told what remains just as this policy would."""
+    if view["advertised_remaining"].is_absent:
+        return 0
+    batch = next(guesses.traffic.batches(_COMPARED_REQUESTS))
+    remaining = guesses.limiter(policy).decide(batch).remaining
+    found = view.database.row(
+        f"SELECT avg((advertised_remaining = remaining)::INT) AS share "
+        f"FROM {view} JOIN own USING (id)",
+        own=pa.table({"id": batch.id, "remaining": remaining}),
+    )
+    return float(found["share"] or 0)

@@ -6,14 +6,16 @@ most refusals.
 """
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gateaudit.core.arrays import Flags, Integers
+from gateaudit.core.times import utc_offset_us
 from gateaudit.core.units import HOUR, MINUTE, SECOND, Rate
 from gateaudit.policies.limits import Limit
 from gateaudit.replay import engine
@@ -26,6 +28,11 @@ MOST_REQUESTS = 12_000
 # Served requests that may exceed a true limit, as ties and clock jitter make them seem to.
 _TOLERANCE = 0.01
 _EXPECTED_TRIALS = 10_000
+_FRAME_KEYS = ("key", "ipv4_prefix", "ipv6_prefix", "match", "status", "runs_in")
+_CAPACITIES = [1, 2, 3, 4, 6, 8, 11, 16, 21, 31, 41, 51, 76, 101, 151, 201, 301, 501, 1001]
+_FINALISTS = 6
+_PRECISION = 300
+_WORTHWHILE = 0.8
 
 
 @dataclass(frozen=True)
@@ -40,19 +47,24 @@ class Fit:
 
 
 class Evidence:
-    """The requests of the most refused keys, for one choice of what the key is."""
+    """The requests of the most refused keys, for one choice of the key and the requests counted."""
 
-    def __init__(
-        self, traffic: Traffic, key: tuple[str, ...], requests: Batch, statuses: tuple[int, ...]
-    ) -> None:
-        self.traffic, self.key, self.batch, self._statuses = traffic, key, requests, statuses
-        self.refused: Flags = np.isin(requests.status, statuses)
+    def __init__(self, traffic: Traffic, frame: Limit, requests: Batch) -> None:
+        """Only the key and the match of `frame` are read."""
+        self.traffic, self.frame, self.batch = traffic, frame, requests
+        self.refused = requests.observed
         self.open: Flags = self.refused.copy()
         """The refusals that no limit found so far explains."""
-        self.keys = traffic.keys(key)[requests.subject]
+        self._key_of_subject = traffic.key(frame)[1]
+        self.keys = self._key_of_subject[requests.subject]
         self._subjects = np.unique(requests.subject).astype(np.int64)
-        self._outcomes = np.where(self.refused, engine.REFUSED, engine.SERVED).astype(np.int8)
+        self._outcomes = outcomes_of(requests)
         self._limiters: dict[tuple[int, int], Limiter] = {}
+
+    def shaped(self, **keys: Any) -> Limit:
+        frame = self.frame
+        own = {name: getattr(frame, name) for name in _FRAME_KEYS}
+        return _valid_limit(**keys).model_copy(update=own)
 
     @cached_property
     def busiest(self) -> int:
@@ -62,13 +74,14 @@ class Evidence:
         parameters = as_stated(limit)[0]
         if (shape := (parameters.algorithm, parameters.nodes)) not in self._limiters:
             roomy = [parameters._replace(quota=self.busiest)]
-            keys = self.traffic.keys(self.key)[self._subjects]
+            keys = self._key_of_subject[self._subjects]
             counters = Counters(roomy, self._subjects, np.zeros_like(self._subjects), keys)
             requests = np.bincount(self.batch.subject, minlength=len(self.traffic.requests))
             self._limiters[shape] = Limiter([counters], requests, _EXPECTED_TRIALS)
         limiter = self._limiters[shape]
         limiter.reset()
-        limiter.table[0] = parameters
+        offset_us = utc_offset_us(limit.timezone, 0) if limit.timezone else 0
+        limiter.table[0] = parameters._replace(offset_us=offset_us)
         return limiter.decide(self.batch, self._outcomes if following else None).limited
 
     def fit(self, limit: Limit) -> Fit:
@@ -85,22 +98,44 @@ class Evidence:
         return np.bincount(self.keys[wrong], minlength=int(self.keys.max()) + 1)
 
     def only(self, rows: Flags) -> "Evidence":
-        return Evidence(self.traffic, self.key, self.batch[rows], self._statuses)
+        return Evidence(self.traffic, self.frame, self.batch[rows])
 
-    def tightest(self, shape: Limit) -> Fit:
-        """The lowest quota of this shape that the served requests stay within."""
+    def tightest(self, shape: Limit, worthwhile: float = 0) -> Fit:
+        """The lowest quota of this shape that the served requests stay within.
+
+        It gives up on a shape that cannot explain a `worthwhile` number of refusals.
+        """
         allowed = _TOLERANCE * min(self.open.sum(), (~self.refused).sum())
         low, high = 0, _most_quota(shape, self.busiest)
-        while high - low > max(1, high // 1000):
+        while high - low > max(1, high // _PRECISION):
             middle = max(int((max(low, 1) * high) ** 0.5), low + 1)
-            low, high = (
-                (low, middle)
-                if self.fit(_quota(shape, middle)).exceeded <= allowed
-                else (middle, high)
-            )
+            fit = self.fit(_quota(shape, middle))
+            if fit.exceeded <= allowed:
+                high = middle
+            elif fit.explained < worthwhile:
+                # The quota must be higher still, and would then explain even less.
+                return replace(fit, explained=0)
+            else:
+                low = middle
         return max(
             (self.fit(_quota(shape, each)) for each in (high, high + 1)), key=lambda fit: fit.score
         )
+
+    def tightest_of(self, shapes: Iterable[Limit]) -> Iterator[Fit]:
+        best = 0.0
+        for shape in shapes:
+            yield (fit := self.tightest(shape, _WORTHWHILE * best))
+            best = max(best, fit.score)
+
+
+def outcomes_of(requests: Batch) -> NDArray[np.int8]:
+    """For a replay whose state follows the log."""
+    return np.where(requests.observed, engine.REFUSED, engine.SERVED).astype(np.int8)
+
+
+@cache
+def _valid_limit(**keys: Any) -> Limit:
+    return new_limit(name="limit", **keys)
 
 
 def _most_quota(shape: Limit, busiest: int) -> int:
@@ -117,26 +152,51 @@ def _quota(shape: Limit, quota: int) -> Limit:
 def _shapes(family: str) -> list[dict[str, Any]]:
     """Of two that fit equally well the earlier wins, and counting refusals is the rarer choice."""
     shapes = [
-        {"name": "limit", "algorithm": algorithm, **variant}
+        {"algorithm": algorithm, **variant}
         for algorithm in in_family(family)
         for variant in algorithm.variants
     ]
     return sorted(shapes, key=lambda each: "count_rejected" in each)
 
 
-def window_shapes(key: tuple[str, ...], periods_us: list[int]) -> Iterator[Limit]:
+def window_shapes(evidence: Evidence, periods_us: Iterable[int], **more: Any) -> Iterator[Limit]:
     for period, shape in itertools.product(periods_us, _shapes("window")):
-        yield new_limit(**shape, key=key, rate=Rate(1, period))
+        yield evidence.shaped(**shape, **more, rate=Rate(1, period))
 
 
-def bucket_shapes(key: tuple[str, ...], capacities: list[int]) -> Iterator[Limit]:
-    """Rates are searched by the hour, which is fine enough to round them from."""
-    for capacity, shape in itertools.product(capacities, _shapes("bucket")):
-        yield new_limit(**shape, key=key, rate=Rate(3600, HOUR), burst=capacity)
+def best_fits(evidence: Evidence, periods_us: Iterable[int], **more: Any) -> list[Fit]:
+    """The best few single limits of any algorithm."""
+    fits = list(evidence.tightest_of(window_shapes(evidence, periods_us, **more)))
+    for shape in _shapes("bucket"):
+        fits += _bucket_fits(evidence, shape | more)
+    if "duration_ms" in evidence.traffic.view.snapshot.columns:
+        fits += (evidence.tightest(evidence.shaped(**e, max=1)) for e in _shapes("parallel"))
+    return finalists(evidence, fits)
 
 
-def parallel_shapes(key: tuple[str, ...]) -> list[Limit]:
-    return [new_limit(**shape, key=key, max=1) for shape in _shapes("parallel")]
+def finalists(evidence: Evidence, fits: Iterable[Fit]) -> list[Fit]:
+    """The best few, rounded."""
+    rounded = [
+        max(map(evidence.fit, round_forms(fit.limit)), key=lambda each: each.score, default=fit)
+        for fit in sorted(fits, key=lambda fit: -fit.score)[:_FINALISTS]
+        if fit.score > 0
+    ]
+    return sorted(rounded, key=lambda each: -each.score)
+
+
+def _bucket_fits(evidence: Evidence, shape: dict[str, Any]) -> list[Fit]:
+    def fitted(burst: int) -> Fit:
+        # Rates are searched by the hour, which is fine enough to round them from.
+        return evidence.tightest(evidence.shaped(**shape, rate=Rate(3600, HOUR), burst=burst))
+
+    own = {each: fitted(each) for each in _CAPACITIES if each <= 2 * evidence.busiest}
+    # The score rises to the true burst and then falls, so it can be climbed.
+    while True:
+        tried, best = sorted(own), max(own, key=lambda burst: own[burst].score)
+        sides = tried[max(tried.index(best) - 1, 0) : tried.index(best) + 2]
+        if not (fresh := {(best + side) // 2 for side in sides} - set(own)):
+            return sorted(own.values(), key=lambda fit: -fit.score)[:2]
+        own |= {each: fitted(each) for each in fresh}
 
 
 def _restatements(limit: Limit) -> Iterator[Limit]:
@@ -149,7 +209,7 @@ def round_forms(limit: Limit) -> Iterator[Limit]:
     if algorithm_of(limit).family != "bucket" or limit.rate is None:
         quota = limit.quota or 1
         for each in dict.fromkeys((quota, quota + 1, max(quota - 1, 1), quota + 2)):
-            yield limit.with_quota(each)
+            yield _quota(limit, each)
         yield from _restatements(limit)
         return
     rates: dict[float, Rate] = {}
@@ -166,14 +226,10 @@ def round_forms(limit: Limit) -> Iterator[Limit]:
             yield from (*_restatements(rounded), rounded)
 
 
-def sample(
-    traffic: Traffic, key: tuple[str, ...], statuses: tuple[int, ...], refusals: Integers
-) -> Evidence | None:
+def sample(traffic: Traffic, frame: Limit, refusals: Integers) -> Evidence | None:
     """Whole keys, the most refused first, and of a very busy one the part up to its refusals."""
-    keys = traffic.keys(key)
-    has_key = np.ones(len(keys), bool)
-    for name in set(key) - {"global"}:
-        has_key &= ~traffic.lacks("caller_id" if name == "caller" else name)
+    key, keys = traffic.key(frame)
+    has_key = traffic.matches(frame)[0] & ~key.unknown & ~key.skipped
     refused = np.bincount(keys, refusals * has_key)
     requests = np.bincount(keys, traffic.requests * has_key)
     if not refused.any():
@@ -191,14 +247,12 @@ def sample(
         parts.append(batch[small[batch.subject]])
         for each in large:
             own = batch[(keys[batch.subject] == each) & wanted[batch.subject]]
-            kept[each] = [
-                _around_first_refusal(Batch.concat([*kept[each], own]), statuses, each_at_most)
-            ]
+            kept[each] = [_around_first_refusal(Batch.concat([*kept[each], own]), each_at_most)]
     whole = Batch.concat([*parts, *(part for each in large for part in kept[each])])
-    return Evidence(traffic, key, whole[np.lexsort((whole.id, whole.time_us))], statuses)
+    return Evidence(traffic, frame, whole[np.lexsort((whole.id, whole.time_us))])
 
 
-def _around_first_refusal(requests: Batch, statuses: tuple[int, ...], most: int) -> Batch:
-    refusals = np.flatnonzero(np.isin(requests.status, statuses))
+def _around_first_refusal(requests: Batch, most: int) -> Batch:
+    refusals = np.flatnonzero(requests.observed)
     start = max((refusals[0] if len(refusals) else len(requests)) - most // 2, 0)
     return requests[start : start + most]

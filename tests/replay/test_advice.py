@@ -1,0 +1,130 @@
+"""Advice must rest on a replay, and say so when it has nothing to offer."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import CASES, arrivals, cli, native, policy_of, write
+from tests.replay.test_replay import refused_by
+from tests.replay.test_whatif import report
+
+SHOP = [CASES / "shop" / "json.log.gz", "--policy", CASES / "shop" / "policy.yaml"]
+
+
+def browsers(limit):
+    """The log of a limit on clients that send preflights and move about in an IPv6 network."""
+    rng = random.Random(1)
+    records = [
+        {
+            "at": at,
+            "method": rng.choice(["GET", "OPTIONS"]),
+            "client_ip": f"2001:db8:{who[7:]}::{rng.randrange(3)}",
+        }
+        for at, who in arrivals(1, rate=12)
+    ]
+    refused = refused_by(policy_of({"key": "ip", "rate": "20/10s"} | limit), *records)
+    return write(
+        "log",
+        native(
+            *(r | {"status": 429 if no else 200} for r, no in zip(records, refused, strict=True))
+        ),
+    )
+
+
+NO_PREFLIGHTS = {"match": {"exclude": {"method": "OPTIONS"}}}
+
+
+@pytest.mark.parametrize(
+    ("real", "stated", "hint"),
+    [
+        (NO_PREFLIGHTS, {}, "may not be counted"),
+        ({}, NO_PREFLIGHTS, "may be counted too"),
+        ({"ipv6_prefix": 64}, {}, "ipv6_prefix: 64"),
+        ({"like": "laravel"}, {}, "like: laravel"),
+    ],
+)
+def test_a_hint_names_the_change_that_makes_the_replay_agree(real, stated, hint):
+    policy = write(
+        "p.yaml", json.dumps({"limits": [{"name": "a", "key": "ip", "rate": "20/10s"} | stated]})
+    )
+    first = report("simulate", browsers(real), "-p", policy)["calibration"]["hints"][0]
+    assert hint in first and first.endswith("100.0%")
+
+
+def at_random():
+    rng = random.Random(2)
+    records = (
+        {"at": at, "caller": who, "status": rng.choice([200] * 9 + [429])}
+        for at, who in arrivals(2, seconds=40)
+    )
+    return write("log", native(*records))
+
+
+def test_no_hint_is_given_that_only_refuses_less():
+    policy = write("p.yaml", "limits: [{name: a, rate: 2/10s}]")
+    [hint] = report("simulate", at_random(), "-p", policy)["calibration"]["hints"]
+    assert "no usual cause" in hint
+
+
+def test_infer_says_when_nothing_fits_and_writes_nothing():
+    result = cli("infer", at_random(), "--output", "out.yaml")
+    assert (result.code, Path("out.yaml").exists()) == (3, False)
+    assert "nothing fits" in result.err and "Enforced" not in result.out
+
+
+@pytest.mark.parametrize("limit", [NO_PREFLIGHTS, {"ipv6_prefix": 64}], ids=str)
+def test_infer_finds_limits_on_some_methods_and_on_prefixes(limit):
+    assert report("infer", browsers(limit))["agreement"] == 1
+
+
+def test_recommend_shows_todays_limit_and_no_lower_one_in_its_table_meets_the_target():
+    found = report("recommend", *SHOP)
+    for advice in found["advice"]:
+        assert advice["today"]["name"] == advice["limit"]["name"]
+        assert advice["today_outcome"]["requests"] == advice["outcome"]["requests"]
+        lower = [each for each in advice["curve"] if each["quota"] < advice["outcome"]["quota"]]
+        assert all(each["limited"] > 0.01 * each["requests"] for each in lower)
+    assert "Today's limit is 1/second" in cli("recommend", *SHOP, "--limit", "graphql").out
+
+
+def test_an_address_that_never_logs_in_is_named_and_loosens_nothing():
+    found = report("recommend", *SHOP, "--limit", "login", "--output", "new.yaml")
+    [advice] = found["advice"]
+    assert [(e["caller"], e["override"]) for e in advice["outliers"]] == [("198.51.100.66", {})]
+    assert found["capped"] == [{"caller": "198.51.100.66", "observed_limited": 75}]
+    assert advice["outcome"]["quota"] <= 10 and "198.51" not in Path("new.yaml").read_text()
+
+
+def test_an_outlier_by_address_gets_an_override_that_works():
+    records = [{"at": n * 10 + c, "client_ip": f"192.0.2.{c}"} for c in range(9) for n in range(30)]
+    records += [{"at": n / 2, "client_ip": "192.0.2.99"} for n in range(500)]
+    policy = write("p.yaml", "limits: [{name: a, key: ip, rate: 50/minute}]")
+    found = report(
+        "recommend", write("log", native(*records)), "-p", policy, "--output", "new.yaml"
+    )
+    assert found["advice"][0]["outcome"]["quota"] == 6
+    assert report("simulate", "log", "-p", "new.yaml")["limited"] == 0
+
+
+def forecast(*arguments):
+    callers = report("simulate", *arguments, "--forecast")["callers"]
+    return [[each[name] for each in callers] for name in ("observed_limited", "forecast_limited")]
+
+
+def test_what_a_change_does_not_touch_comes_out_as_logged():
+    logged, expected = forecast(*SHOP, "--set", "graphql.burst=9")
+    assert expected == logged and sum(logged) == 527
+
+
+@pytest.mark.parametrize(("logged", "other"), [("high", "low"), ("low", "high")])
+def test_the_forecast_between_two_runs_of_real_retry_libraries(logged, other):
+    folder = CASES / "retry-libraries"
+    rerun, unchanged = forecast(folder / f"{other}.jsonl.gz", "-p", folder / f"{other}.yaml")
+    assert unchanged == rerun
+    for seed in range(2):
+        _, expected = forecast(
+            folder / f"{logged}.jsonl.gz", "-p", folder / f"{other}.yaml", "--seed", seed
+        )
+        assert sum(expected) == pytest.approx(sum(rerun), rel=0.06)
