@@ -27,6 +27,8 @@ def read_baseline(path: Path) -> Baseline:
         return _baseline_of(json.loads(path.read_bytes()), path)
     except OSError as failure:
         problem = f"cannot read the baseline {path}: {failure.strerror}"
+    except json.JSONDecodeError as failure:
+        problem = f"{path} is not a baseline: line {failure.lineno} is not valid JSON"
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         problem = f"{path} is not a baseline"
     raise InputError(f"{problem}; write one with --write-baseline")

@@ -29,12 +29,16 @@ def sweep(
     from gateaudit.audit.loading import load_policy
     from gateaudit.cli.reading import opened
     from gateaudit.replay.whatif.edits import edit_policy
+    from gateaudit.replay.whatif.sweep import policies_that_read_more
     from gateaudit.replay.whatif.sweep import sweep as run_sweep
     from gateaudit.reports.advice import sweep_document
     from gateaudit.reports.results.advice import SweepResult
 
     loaded = edit_policy(load_policy(policy), edits or ())
-    with opened(source, [loaded], limits_only=True) as (snapshot, workers):
+    with opened(source, [loaded, *policies_that_read_more(loaded, vary)], limits_only=True) as (
+        snapshot,
+        workers,
+    ):
         candidates = run_sweep(snapshot, loaded, vary, workers)
         result = SweepResult.of(snapshot, loaded, candidates)
         show(form, lambda: sweep_document(snapshot, candidates), lambda: result)

@@ -111,10 +111,7 @@ def _content_conditions(view: View, match: Match) -> Iterator[Sql]:
         has_body = (view["request_body_bytes"] > 0) | view["request_body_hash"].is_not_null()
         yield has_body.eq(match.has_body)
     for probe in match.value_probes():
-        # A header that was sent has no answer only if the log withholds its value.
-        is_header = probe.part == "request_header"
-        is_absent = ~view.sent("request", probe.names[0]) if is_header else TRUE
-        yield view.snapshot.probe(probe).or_else(when(view.would_show(probe) & is_absent, False))
+        yield view.snapshot.probe(probe).or_else(when(view.surely_lacks(probe), False))
     for name, value in match.body.items():
         probe = body_probe(name, value)
         was_read = view["request_body_state"].eq("whole") & view.snapshot.captured(probe)

@@ -19,6 +19,11 @@ def idle_settings(view: View, *, limits_only: bool = False) -> list[str]:
     asked = {name: call("count_if", e) for name, e in tests.items() if not e.is_always(True)}
     counts = view.database.row(select(asked, view)) if asked else {}
     notes = [f"{name} selected no request" for name, count in counts.items() if not count]
+    notes += [
+        f"identity.{name} was found in no request"
+        for name, probe in view.policy.identity.probes().items()
+        if view.snapshot.probe(probe).is_absent
+    ]
     if absent := _absent_callers(view):
         more = f" and {len(absent) - _MOST_NAMED:,} more" if absent[_MOST_NAMED:] else ""
         notes.append(f"no request is from the callers {', '.join(absent[:_MOST_NAMED])}{more}")

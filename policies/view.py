@@ -79,12 +79,12 @@ class View:
         """The stored requests, with the callers and tiers that the policy's `identity` names."""
         snapshot, replaced = self.snapshot, {}
         for name, probe in self.policy.identity.probes().items():
-            found, was_read = snapshot.probe(probe), snapshot.captured(probe)
-            replaced[name] = when(was_read, found.or_else(column(name))).cast("VARCHAR")
+            found, is_lacking = snapshot.probe(probe), self.surely_lacks(probe)
+            replaced[name] = found.or_else(when(is_lacking, column(name))).cast("VARCHAR")
             if name == "caller":
                 kinds: list[tuple[Sql, Value]] = [
                     (found.is_not_null(), "name"),
-                    (was_read, column("caller_kind")),
+                    (is_lacking, column("caller_kind")),
                 ]
                 replaced["caller_kind"] = case(kinds, "unknown")
         listed = ", ".join(f"{value} AS {name}" for name, value in replaced.items())
@@ -144,14 +144,15 @@ class View:
         listed = self[f"{side}_headers_logged"]
         return (listed.eq(ALL_LOGGED) | _lists(listed, header)).is_true().shared()
 
-    def would_show(self, probe: Probe) -> Sql:
-        """Whether a request for which this probe of a header or a field is NULL really lacks it."""
-        snapshot = self.snapshot
+    def surely_lacks(self, probe: Probe) -> Sql:
+        """Whether a request for which this probe is NULL really has no such value."""
+        snapshot, is_lacking = self.snapshot, TRUE
         if probe.part == "field":
-            is_logged = snapshot.comes_from(lambda source: source.traits.filled[probe.column] > 0)
-        else:
-            is_logged = self.logged("request", probe.names[0])
-        return is_logged & snapshot.captured(probe)
+            is_lacking = snapshot.comes_from(lambda source: source.traits.filled[probe.column] > 0)
+        elif probe.part == "request_header":
+            # One that was sent has no value only if the log withholds it.
+            is_lacking = (~self.sent("request", probe.names[0])).is_true()
+        return is_lacking & snapshot.captured(probe)
 
     def sent(self, side: Side, header: str) -> Sql:
         """Whether the header was sent. NULL if the log would not show it."""

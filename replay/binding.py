@@ -57,6 +57,9 @@ def _bindings(traffic: Traffic, policy: Policy) -> Iterator[Binding]:
         if algorithm_of(limit).family == "parallel":
             unknown |= ~traffic.flags("timed")
         variants, variant = _variants(traffic, policy, limit)
+        if any(each.field for each in limit.cost):
+            # Whatever is over the capacity is refused alike, and a logged number could overflow.
+            costs = np.minimum(costs, max(each.capacity or 0 for each in variants) + 1)
         limited = np.array([each.quota is not None for each in variants])[variant]
         variant = np.where(applies & limited & ~skipped & ~unknown, variant, -1)
         unchecked = (unchecked | applies & unknown) & limited & ~skipped
@@ -128,6 +131,8 @@ def refuse_unfit_log(traffic: Traffic, policy: Policy, bindings: list[Binding]) 
                 f"these logs were ingested without what the limit '{limit.name}' reads: "
                 f"ingest them again with --policy {policy.name}"
             )
+        if no_callers and starved and _needs_caller(limit) and policy.identity.caller:
+            raise PolicyError(f"identity.caller is {policy.identity.caller}, which this log lacks")
         if no_callers and (starved or nothing_applies) and _needs_caller(limit):
             raise PolicyError(
                 f"the limit '{limit.name}' depends on the caller, but this log names no callers: "

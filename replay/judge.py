@@ -112,6 +112,14 @@ class _Judge:
             advertised=view["advertised_limit"],
             tells_remaining=view["advertised_remaining"].is_not_null(),
             refused=refused.is_true(),
+            # A gateway rarely logs what a request that it refused would have cost.
+            lacks_cost=refused.is_true()
+            & any_of(
+                (view.snapshot.probe(cost.probe) > 0).is_not_true()
+                for limit in policy.active_limits
+                for cost in limit.cost
+                if cost.probe
+            ),
         )
         self._stated = bind(self._traffic, policy)
         self._advertised: Integers = self._traffic.subjects["advertised"].fill_null(-1).to_numpy()
@@ -266,7 +274,7 @@ class _Judge:
             # Requests still in flight when the log ends are not in it, yet have used some quota.
             if (ending := times >= self._ends[number]).any():
                 has_room &= ~ending | (floor.remaining[rows] >= _most_in_flight(batch[~refused]))
-            premature[rows] = has_room
+            premature[rows] = has_room = has_room & ~self._traffic.flags("lacks_cost")[subjects]
             unjudged[rows] = ~has_room & ~(is_settled & floor.limited[rows])
         return premature, unjudged
 

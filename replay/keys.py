@@ -30,7 +30,7 @@ def key_attributes(view: View, limits: Sequence[Limit]) -> dict[str, Sql]:
     found |= {name: each.cast("VARCHAR") for name, each in plain.items() if name in keys}
     for key in sorted(keys - set(KEY_WORDS)):
         probe = probe_of(key, "hash")
-        value = view.snapshot.probe(probe).or_else(when(view.would_show(probe), _NOT_SENT))
+        value = view.snapshot.probe(probe).or_else(when(view.surely_lacks(probe), _NOT_SENT))
         found[key] = value.cast("VARCHAR")
     return found
 

@@ -83,7 +83,7 @@ def _cost(view: View, limit: Limit) -> Sql:
             return cost.cost
         logged = view.snapshot.probe(cost.probe)
         whole = call("ceil", when(logged.between(0, _MOST_COST), logged))
-        return whole.or_else(when(view.would_show(cost.probe), cost.cost))
+        return whole.or_else(when(view.surely_lacks(cost.probe), cost.cost))
 
     return case(((matching(view, e.match), amount(e)) for e in limit.cost), 1).cast("BIGINT")
 

@@ -230,6 +230,9 @@ class RowCapture:
             # A value that the log withholds neither passes nor fails.
             unless_withheld = case([(verdict, True), (~first.matches(REDACTED), False)])
             return unless_withheld if kind == "header" else verdict
+        if probe.keep in ("name", "hash") and kind != "body":
+            # A placeholder would make one key of everybody.
+            first = when(~first.matches(REDACTED), first).shared()
         if probe.keep == "number":
             number = first.try_cast("DOUBLE").shared()
             return when(call("isfinite", number), number)

@@ -99,7 +99,9 @@ def _too_few(snapshot: Snapshot, count: int, status: int | None) -> str:
 def _searched(view: View, refusals: int) -> Inference:
     search = Search(view)
     search.run()
-    ranked = [each for each in search.guesses.ranked() if each.agreement.errors < refusals]
+    # Refusing nothing, or everything, would get only this many wrong.
+    telling = min(refusals, view.snapshot.requests - refusals)
+    ranked = [each for each in search.guesses.ranked() if each.agreement.errors < telling]
     is_coarse = any(each.resolution_us >= SECOND for each in view.snapshot.traits)
     notes = ["the log has whole-second times, which blur the algorithm and the burst"] * is_coarse
     if not ranked:

@@ -44,14 +44,24 @@ def sweep(
     snapshot: Snapshot, policy: Policy, vary: Sequence[str], workers: Workers | None = None
 ) -> list[Candidate]:
     """`vary` is like `per-key.rate=10..200`. Several give every combination."""
-    choices = [_expand(each, policy) for each in vary]
-    if math.prod(map(len, choices)) > MAX_CANDIDATES:
-        raise PolicyError(f"--vary gives more than the limit of {MAX_CANDIDATES:,} candidates")
-    edits = list(itertools.product(*choices))
+    edits = _combinations(policy, vary)
     if workers is None:
         return _sweep((snapshot, policy, edits))
     shares = [(snapshot, policy, share) for share in workers.shares(edits)]
     return [each for share in workers.map(_sweep, shares) for each in share]
+
+
+def _combinations(policy: Policy, vary: Sequence[str]) -> list[tuple[str, ...]]:
+    choices = [_expand(each, policy) for each in vary]
+    if math.prod(map(len, choices)) > MAX_CANDIDATES:
+        raise PolicyError(f"--vary gives more than the limit of {MAX_CANDIDATES:,} candidates")
+    return list(itertools.product(*choices))
+
+
+def policies_that_read_more(policy: Policy, vary: Sequence[str]) -> list[Policy]:
+    """The candidates that may need a header or a field which `policy` does not."""
+    reading = [each for each in vary if split_edit(each, "--vary")[1] in ("key", "match", "cost")]
+    return [edit_policy(policy, each, "--vary") for each in _combinations(policy, reading)]
 
 
 def around(snapshot: Snapshot, policy: Policy, limit: Limit) -> dict[int, Candidate]:

@@ -68,8 +68,12 @@ def test_no_hint_is_given_that_only_refuses_less():
     assert "no usual cause" in hint
 
 
-def test_infer_says_when_nothing_fits_and_writes_nothing():
-    result = cli("infer", at_random(), "--output", "out.yaml")
+@pytest.mark.parametrize("refuses_all", [False, True])
+def test_infer_says_when_nothing_fits_and_writes_nothing(refuses_all):
+    log = (
+        write("log", native(*[{"caller": "a", "status": 429}] * 50)) if refuses_all else at_random()
+    )
+    result = cli("infer", log, "--output", "out.yaml")
     assert (result.code, Path("out.yaml").exists()) == (3, False)
     assert "nothing fits" in result.err and "Enforced" not in result.out
 

@@ -293,3 +293,39 @@ def test_a_backends_refusal_counts_only_for_a_limit_that_runs_there():
     assert calibration({"like": "express-rate-limit"}, *records)["agreement"] == 1
     report = audited(native(*records), "limits: [{name: a, key: global, rate: 1/minute}]")
     assert report["rules"]["limit.unenforced"]["violations"] == 0
+
+
+@pytest.mark.parametrize(
+    ("policy", "says"),
+    [
+        ({"limits": [{"name": "a", "key": "header:X-Tenant"} | ONE]}, "the header x-tenant"),
+        ({"limits": [{"name": "a"} | ONE], "identity": {"caller": "header:X-Tenant"}}, "lacks"),
+        ({"limits": [{"name": "a"} | ONE], "identity": {"caller": "field:tennant"}}, "lacks"),
+    ],
+)
+def test_a_withheld_or_misspelled_value_is_nobodys_key(policy, says):
+    log = write("log", native(*[tenant("[REDACTED]") | {"caller": "a"}] * 3))
+    result = cli("simulate", log, "-p", write("p.yaml", json.dumps(policy)))
+    assert result.code == 2 and says in result.err
+
+
+def test_a_refusal_whose_cost_is_not_logged_is_not_judged():
+    log = native({"tokens": 900}, {"tokens": 900}, {"status": 429})
+    report = audited(
+        log, "limits: [{name: a, key: global, rate: 2000/minute, cost: {field: tokens}}]"
+    )
+    assert report["rules"]["limit.premature"]["status"] == "not_checked"
+
+
+def test_a_cost_far_over_the_capacity_is_just_refused():
+    limit = {"key": "global", "algorithm": "token_bucket", "rate": "2/day", "cost": {"field": "n"}}
+    assert refusals(limit, {"n": 1e9}, {"n": 2}) == [True, False]
+
+
+def test_a_sweep_captures_the_keys_that_it_tries():
+    log = write("log", native(*(tenant(each) for each in "abc")))
+    policy = write("p.yaml", "limits: [{name: a, key: ip, rate: 1/minute}]")
+    found = cli(
+        "sweep", log, "-p", policy, "--vary", "a.key=ip,header:X-Tenant", "--format", "json"
+    )
+    assert [each["limited"] for each in found.json["candidates"]] == [2, 0]
