@@ -64,7 +64,7 @@ def audit_document(audit: Audit) -> Iterator[Block]:
         accepted = "" if each.new_gaps else " (accepted by the baseline)"
         # Where nothing was checked, a list of routes would add nothing.
         places = [each.unchecked_places] if each.checked else []
-        yield Item(name, f"log {each.to_log}{accepted}", places)
+        yield Item(f"{name}:", f"log {each.to_log}{accepted}", places)
     yield from rejected_blocks(audit.snapshot)
     yield from problem_blocks(audit.problems)
     yield Heading(audit.verdict.headline)

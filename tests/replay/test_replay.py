@@ -165,6 +165,11 @@ def test_a_retry_is_admitted_after_the_wait_and_not_before(limit):
                 assert decide(limit, [*seconds[: position + 1], retry], 0.7).limited[-1] == refused
 
 
+def test_a_request_that_is_exactly_one_period_old_still_counts_in_a_sliding_log():
+    limit = {"algorithm": "sliding_log", "rate": "1/10s"}
+    assert decide(limit, [0, 10, 10.001]).limited.tolist() == [False, True, False]
+
+
 def test_the_two_anchors_differ():
     assert decide({"rate": "2/minute"}, [45, 50, 61, 106]).limited.tolist() == [False] * 4
     opened = decide({"rate": "2/minute", "anchor": "first_request"}, [45, 50, 61, 106])

@@ -102,3 +102,13 @@ def test_two_files_that_had_one_name_can_be_told_apart():
         {"file": "access.log@20270115T080000", "path": "/v1/items/0"},
         {"file": "access.log", "path": "/v1/items/100"},
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "shared", "is_repeat"),
+    [("b.log", 9, False), ("b.log", 10, True), ("a.log", 1, False), ("a.log", 2, True)],
+)
+def test_how_long_a_shared_run_must_be_to_count_as_the_same_requests(name, shared, is_repeat):
+    cli("ingest", write("a.log", combined(30)), *STORE)
+    cli("ingest", write(name, combined(20 + shared, 30 - shared)), *STORE)
+    assert stored() == 50 + (0 if is_repeat else shared)
