@@ -42,6 +42,7 @@ _HIT_COLUMNS = {
     "file": "VARCHAR",
     "line": "BIGINT",
     "request_id": "VARCHAR",
+    "token": "VARCHAR",
     "what": "VARCHAR",
     "subject": "VARCHAR",
     "host": "VARCHAR",
@@ -192,7 +193,7 @@ def _hits_sql(view: View, rule_id: str, rule: Rule, check: Check, waivers: Seque
     host, version = (NULL if rule.judges_limits else view[e] for e in ("host", "api_version"))
     is_hit = (TRUE if check.joined else check.applies) & rule.scope(view) & _any_fault(check)
     return f"""
-        SELECT {literal(rule_id)} AS rule, id, time_us, file, line, request_id,
+        SELECT {literal(rule_id)} AS rule, id, time_us, file, line, request_id, token,
             {joined(", ", (when(*fault) for fault in check.faults))} AS what,
             {view["name"] if rule.grouped_by == "caller" else route} AS subject,
             {host.or_else("")} AS host,

@@ -9,7 +9,19 @@ import pyarrow as pa
 from gateaudit.audit.baseline import Baseline
 from gateaudit.audit.rules.base import Party, rules_of
 from gateaudit.audit.rules.leaks import LeakUrl
-from gateaudit.core.sql import Database, Row, Sql, Table, call, case, column, joined, when
+from gateaudit.core.sql import (
+    FALSE,
+    Database,
+    Row,
+    Sql,
+    Table,
+    call,
+    case,
+    column,
+    joined,
+    sql,
+    when,
+)
 from gateaudit.core.times import from_us
 from gateaudit.ingest.capture.routes import route_in_format_1
 from gateaudit.policies.model import Policy
@@ -70,6 +82,10 @@ def group_hits(
         for position in waivers
         if (each := policy.waivers[position]).fingerprint
     ]
+    is_known = sql("{} IN (FROM baseline)", former if baseline.version == 1 else own)
+    # In format 1 a JWT's caller was the token itself, where it now is the token's subject.
+    by_token = _fingerprint(rule, what, column("token"))
+    tokens_known = sql("{} IN (FROM baseline)", by_token) if baseline.version == 1 else FALSE
     return database.table_of(
         "findings",
         f"""
@@ -77,14 +93,15 @@ def group_hits(
             SELECT {_IDENTITY}, waiver, count(*) AS count,
                 {_fingerprint(rule, what, subject, host.unless(""), version.unless(""))}
                     AS fingerprint,
-                min(time_us) AS first_us, max(time_us) AS last_us, sum(amount) AS amount
+                min(time_us) AS first_us, max(time_us) AS last_us, sum(amount) AS amount,
+                bool_and({tokens_known}) AS tokens_known
             FROM {hits}
             GROUP BY {_IDENTITY}, waiver
         )
         SELECT *, coalesce(waiver, {case(by_fingerprint)}) AS waived_by,
             CASE
                 WHEN waived_by IS NOT NULL THEN 'waived'
-                WHEN {former if baseline.version == 1 else own} IN (FROM baseline) THEN 'baseline'
+                WHEN {is_known} OR tokens_known THEN 'baseline'
                 ELSE 'new'
             END AS state
         FROM grouped

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from datetime import date
 from pathlib import Path
@@ -8,6 +9,7 @@ from gateaudit.audit.loading import parse_policy
 from gateaudit.audit.opening import open_snapshot
 from gateaudit.audit.run import audit
 from tests.helpers import CASES, audited, cli, combined, native, write
+from tests.replay.test_keys import bearer, jwt
 
 LEAK = {"response_body": {"sign_url": "x"}}
 WHOLE = {"response_body": {"id": 1}}
@@ -135,6 +137,17 @@ def test_a_baseline_and_waivers_of_format_1_still_apply():
         for e in json.loads((folder / "baseline.json").read_text())["findings"]
     ]
     assert audited(log, f"{policy}waivers: {json.dumps(waivers)}")["exit_code"] == 0
+
+
+def test_a_baseline_of_format_1_knows_a_jwts_caller_by_its_token():
+    token = hashlib.sha256(jwt(sub="a").encode()).hexdigest()[:16]
+    former = hashlib.sha256(f"leak.url|parameter password|{token}".encode()).hexdigest()[:16]
+    write("known.json", json.dumps({"version": 1, "findings": [{"fingerprint": former}]}))
+    logs = (native(bearer(jwt(sub=each), path="/a?password=hunter2")) for each in "ab")
+    assert [audited(each, "", *KNOWN)["findings"][0]["state"] for each in logs] == [
+        "baseline",
+        "new",
+    ]
 
 
 @pytest.mark.parametrize(
