@@ -170,6 +170,27 @@ def test_a_request_that_is_exactly_one_period_old_still_counts_in_a_sliding_log(
     assert decide(limit, [0, 10, 10.001]).limited.tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize(
+    ("limit", "resets"),
+    [
+        ({}, [6.5, 3, 8]),
+        ({"anchor": "first_request"}, [10, 6.5, 1.5]),
+        ({"like": "laravel"}, [9.5, 6, 1]),
+        ({"algorithm": "sliding_log"}, [10, 6.5, 1.5]),
+    ],
+    ids=str,
+)
+def test_a_window_says_when_it_resets(limit, resets):
+    found = decide({"rate": "5/10s"} | limit, [3.5, 7, 12]).reset_us / 1e6
+    assert found.tolist() == pytest.approx(resets, abs=1e-5)
+
+
+def test_a_sliding_counter_whose_own_window_is_full_waits_into_the_next():
+    decisions = decide({"algorithm": "sliding_counter", "rate": "2/10s"}, [1, 18, 19, 19.5])
+    assert decisions.limited.tolist() == [False, False, False, True]
+    assert decisions.wait_us[3] == 500_001
+
+
 def test_the_two_anchors_differ():
     assert decide({"rate": "2/minute"}, [45, 50, 61, 106]).limited.tolist() == [False] * 4
     opened = decide({"rate": "2/minute", "anchor": "first_request"}, [45, 50, 61, 106])
