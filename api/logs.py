@@ -11,6 +11,7 @@ from typing import Self
 import pyarrow as pa
 
 from gateaudit.audit.baseline import read_baseline
+from gateaudit.audit.choosing import of_caller
 from gateaudit.audit.loading import load_policy
 from gateaudit.audit.opening import open_snapshot
 from gateaudit.audit.run import audit
@@ -52,6 +53,7 @@ def open_logs(
     store: PathLike | None = None,
     since: str | datetime | None = None,
     until: str | datetime | None = None,
+    caller: str | None = None,
     timezone: str | None = None,
     log_format: PathLike | None = None,
     trusted_proxies: int | None = None,
@@ -77,7 +79,8 @@ def open_logs(
             time_range=parse_range(since, until, timezone),
             limits_only=limits_only,
         )
-        return Logs(stack.enter_context(opening), own, stack.pop_all())
+        snapshot = of_caller(stack.enter_context(opening), own, caller)
+        return Logs(snapshot, own, stack.pop_all())
 
 
 class Logs:
@@ -191,8 +194,9 @@ class Logs:
         self, policy: PolicyLike | None = None, *, status: int | None = None
     ) -> InferenceResult:
         """The limits that the gateway really enforced, and how they differ from the policy's."""
-        found = infer(self._snapshot, load_policy(), self._edited(policy), status and int(status))
-        return InferenceResult.of(self._snapshot, found)
+        snapshot = self._snapshot.everyone
+        found = infer(snapshot, load_policy(), self._edited(policy), status and int(status))
+        return InferenceResult.of(snapshot, found)
 
     def query(self, sql: str) -> pa.Table:
         """One SELECT over `requests` and `rejects`."""

@@ -101,7 +101,17 @@ def _evaluate_remotely(task: _Task) -> list[pa.Table]:
 
 
 def _evaluate(task: _Task) -> tuple[Table, Table]:
-    snapshot, policy = task.snapshot, task.policy
+    if not task.snapshot.chosen:
+        return _evaluate_among(task.snapshot, task)
+    # Other callers' requests are evidence too: of a shared limit, a herd or a changed body.
+    everyone, (tallies, hits) = task.snapshot.everyone, _empty_tables(task.snapshot)
+    for own, found in zip((tallies, hits), _evaluate_among(everyone, task), strict=True):
+        own.append(everyone.database.arrow(f"FROM {found}"))
+    return tallies, hits
+
+
+def _evaluate_among(snapshot: Snapshot, task: _Task) -> tuple[Table, Table]:
+    policy, reported = task.policy, task.share & task.snapshot.holds_in(snapshot)
     tallies, hits = _empty_tables(snapshot)
     replayed = [each for each in task.rule_ids if rules_of(policy)[each].judges_limits]
     groups = [replayed, [each for each in task.rule_ids if each not in replayed]]
@@ -109,6 +119,7 @@ def _evaluate(task: _Task) -> tuple[Table, Table]:
     def run(rule_ids: Sequence[str]) -> None:
         view, rules = View(snapshot, policy, task.share), rules_of(policy)
         checks = {name: rules[name].check_since(view, task.earlier) for name in rule_ids}
+        view = View(snapshot, policy, reported)
         broken = _scan(view, checks, tallies) if checks else set()
         for name, check in checks.items():
             if name in broken or (check.joined and not check.joined.is_empty):

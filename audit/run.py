@@ -100,7 +100,7 @@ def audit(
         for each in policy.waivers
         if each.expires < today
     ]
-    notes += idle_settings(View(snapshot, policy))
+    notes += idle_settings(View(snapshot.everyone, policy))
     findings = worst_findings(database, policy, groups, hits) if found else []
     verdict = Verdict(results, coverage, health_of(snapshot).problems, fail_on)
     return Audit(snapshot, policy, verdict, findings, skipped, notes, hits, groups)

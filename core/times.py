@@ -2,8 +2,8 @@
 
 import re
 import zoneinfo
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 
 from gateaudit.core.errors import InputError
 from gateaudit.core.units import parse_duration
@@ -29,9 +29,27 @@ class TimeRange:
 
     since: datetime | None = None
     until: datetime | None = None
+    zone: tzinfo = field(default=UTC, compare=False)
+    """The user's, in which days are counted and times are shown."""
+    times_of_day: tuple[time | None, time | None] = (None, None)
+    """Ends that were given without a date. `dated` turns them into `since` and `until`."""
+
+    def dated(self, last_us: int) -> "TimeRange":
+        """With its times of day on the day of `last_us`, the log's last request."""
+        start, end = self.times_of_day
+        if start is None and end is None:
+            return self
+        since = self.since if start is None else on_day_of(last_us, start, self.zone)
+        until = self.until if end is None else on_day_of(last_us, end, self.zone)
+        if start is not None and end is not None and start > end:
+            # From 23:00 until 01:00 runs over midnight.
+            since = on_day_of(last_us, start, self.zone, days_back=1)
+        return _ordered(TimeRange(since, until, self.zone))
 
     @property
     def span(self) -> Span:
+        if self.times_of_day != (None, None):
+            raise InputError("give --since and --until a date here, as in 2026-03-10T09:00")
         return (
             to_us(self.since) if self.since else ALL_TIME[0],
             to_us(self.until) if self.until else ALL_TIME[1],
@@ -66,16 +84,35 @@ def parse_time(given: str | datetime, timezone: str | None, option: str) -> date
         ) from None
 
 
+def time_of_day(given: str | datetime | None) -> time | None:
+    """Of text such as `13:39` or `9:05:30.250`."""
+    found = re.fullmatch(r"([01]?\d|2[0-3])(:[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?)", str(given).strip())
+    return time.fromisoformat(found[1].zfill(2) + found[2]) if found else None
+
+
+def on_day_of(moment_us: int, clock: time, zone: tzinfo, days_back: int = 0) -> datetime:
+    """Of a time that a change of the clocks repeats, this is the first."""
+    day = from_us(moment_us).astimezone(zone).date() - timedelta(days=days_back)
+    return datetime.combine(day, clock, zone).astimezone(UTC)
+
+
 def parse_range(
     since: str | datetime | None, until: str | datetime | None, timezone: str | None = None
 ) -> TimeRange:
+    start, end = time_of_day(since), time_of_day(until)
     found = TimeRange(
-        parse_time(since, timezone, "--since") if since else None,
-        parse_time(until, timezone, "--until") if until else None,
+        parse_time(since, timezone, "--since") if since and start is None else None,
+        parse_time(until, timezone, "--until") if until and end is None else None,
+        zone_named(timezone),
+        (start, end),
     )
-    if found.span[0] >= found.span[1]:
+    return _ordered(found) if (start, end) == (None, None) else found
+
+
+def _ordered(time_range: TimeRange) -> TimeRange:
+    if time_range.span[0] >= time_range.span[1]:
         raise InputError("--since must be earlier than --until")
-    return found
+    return time_range
 
 
 def zone_or_offset(name: str) -> tzinfo:

@@ -15,6 +15,6 @@ def printable(text: str) -> str:
 def markdown(text: str) -> str:
     """Entities, unlike backslashes, hold inside tables and keep renderers from making links."""
     active = r"[\\`*_\[\]<>|&~$!#@{}]|:(?=//|\w+:)|(?<=www)\."
-    # An underscore between letters or digits is never emphasis.
-    pattern = rf"(?!(?<=[^\W_])_[^\W_])(?:{active})"
+    # An underscore between letters or digits is never emphasis, nor is a time an emoji.
+    pattern = rf"(?!(?<=[^\W_])_[^\W_]|(?<=\d):\d\d:)(?:{active})"
     return re.sub(pattern, lambda found: f"&#{ord(found.group())};", printable(text))

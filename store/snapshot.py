@@ -2,14 +2,18 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+
+import pyarrow as pa
 
 from gateaudit.core.buckets import width_us
 from gateaudit.core.memo import Memo
 from gateaudit.core.sql import TRUE, Database, Sql, all_of, call, column, null
-from gateaudit.core.times import TimeRange, from_us
+from gateaudit.core.times import TimeRange, from_us, on_day_of, parse_time, time_of_day
 from gateaudit.store.manifest import Manifest, Segment, Source, Traits, read_manifest
 from gateaudit.store.plan import Probe
 from gateaudit.store.schema import INNER_COLUMNS, REJECT_COLUMNS, STORED_COLUMNS
@@ -32,6 +36,17 @@ class Extent(NamedTuple):
         return width_us(self.last_us - self.first_us, most)
 
 
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    """Some requests, such as one caller's, that a report is narrowed to."""
+
+    label: str
+    """It follows "requests" in a sentence, as in "from acme"."""
+    ids: pa.Table
+    """Has one column, `id`."""
+    caller: str | None = None
+
+
 class Snapshot:
     """The requests of one range of time. Threads may share one.
 
@@ -47,11 +62,16 @@ class Snapshot:
         *,
         writable: Sequence[Path] = (),
         verify: bool = True,
+        temporary: bool = False,
+        chosen: Chosen | None = None,
     ) -> None:
         """Without `verify`, only segments that look changed have their checksum compared."""
         self.folder = Path(folder).resolve()
-        self.time_range = time_range or TimeRange()
         self.manifest = manifest or read_manifest(Path(folder))
+        self.time_range = (time_range or TimeRange()).dated(self._last_stored_us)
+        self.is_temporary, self.chosen = temporary, chosen
+        self._everyone: Snapshot | None = None
+        verify = verify and not temporary
         self.segments, self.damaged = self._needed_segments(verify)
         if self.damaged and manifest is None:
             # A prune may have removed a segment between reading the manifest and checking it.
@@ -76,19 +96,64 @@ class Snapshot:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.folder, self.time_range, self.manifest)
+        return partial(Snapshot, chosen=self.chosen), (self.folder, self.time_range, self.manifest)
 
     def close(self) -> None:
         self.memo.clear()
         self.database.close()
 
+    def between(self, since: datetime | None, until: datetime | None) -> "Snapshot":
+        """The part of these requests within those times. None leaves an end as it is."""
+        own = self.time_range
+        narrower = replace(
+            own,
+            since=max(filter(None, (since, own.since)), default=None),
+            until=min(filter(None, (until, own.until)), default=None),
+        )
+        return self.memo.get(("between", narrower), lambda: self._part(narrower, self.chosen))
+
+    def only(self, chosen: Chosen) -> "Snapshot":
+        """Just these requests. Limiters and rules still see the others, through `everyone`."""
+        part = self._part(self.time_range, chosen)
+        part._everyone = self.everyone
+        return self.memo.get(chosen, lambda: part)
+
+    def _part(self, time_range: TimeRange, chosen: Chosen | None) -> "Snapshot":
+        return Snapshot(
+            self.folder,
+            time_range,
+            self.manifest,
+            verify=bool(self.damaged),
+            temporary=self.is_temporary,
+            chosen=chosen,
+        )
+
+    @property
+    def everyone(self) -> "Snapshot":
+        """All requests of the range, whether or not some were chosen."""
+        if self.chosen and self._everyone is None:
+            self._everyone = self._part(self.time_range, None)
+        return self._everyone or self
+
+    def holds_in(self, wider: "Snapshot") -> Sql:
+        """Whether a request of `everyone` or of `with_past` is also one of this snapshot."""
+        if wider is self:
+            return TRUE
+        is_in_range = column("time_us") >= self.time_range.span[0]
+        if (chosen := self.chosen) is None:
+            return is_in_range
+        ids = wider.memo.get(("ids", chosen), lambda: wider.database.table_of("chosen", chosen.ids))
+        return is_in_range & ids.holds(column("id"))
+
     def with_past(self, memory_us: int | None) -> "Snapshot":
-        """The same data from that long before the range, or from the very start."""
+        """Everyone's requests, from that long before the range or from the very start."""
+        if self.chosen:
+            return self.everyone.with_past(memory_us)
         since = self.time_range.span[0]
         if all(first >= since for _, first, _ in self.spans.values()):
             return self
         start = None if memory_us is None else from_us(since - memory_us)
-        wider = TimeRange(start, self.time_range.until)
+        wider = replace(self.time_range, since=start)
         return self.memo.get(wider, lambda: Snapshot(self.folder, wider, self.manifest))
 
     def _needed_segments(self, verify: bool) -> tuple[list[Segment], list[Segment]]:
@@ -122,6 +187,20 @@ class Snapshot:
         return TRUE if len(numbers) == len(self.spans) else column("source").is_in(numbers).shared()
 
     @property
+    def zone(self) -> tzinfo:
+        return self.time_range.zone
+
+    @property
+    def _last_stored_us(self) -> int:
+        return max((last for _, _, last in self.manifest.spans().values()), default=0)
+
+    def moment(self, given: str | datetime, option: str) -> datetime:
+        """A time as a user gave it. One without a date is on the last day of the logs."""
+        if (clock := time_of_day(given)) is not None:
+            return on_day_of(self._last_stored_us, clock, self.zone)
+        return parse_time(given, str(self.zone), option)
+
+    @property
     def identity(self) -> str:
         """Differs whenever the stored data does."""
         store = zlib.crc32(self.manifest.hash_key.encode())
@@ -138,7 +217,7 @@ class Snapshot:
 
     @cached_property
     def extent(self) -> Extent:
-        if self.time_range != TimeRange() or not self.spans:
+        if self.time_range != TimeRange() or self.chosen or not self.spans:
             found = self.database.row("SELECT count(*), min(time_us), max(time_us) FROM traffic")
             return Extent(*(each or 0 for each in found.values()))
         rows, first, last = zip(*self.spans.values(), strict=True)
@@ -165,11 +244,14 @@ class Snapshot:
             [each for each in sources.to_pylist() if each["source"] in opened],
         )
         is_small = sum(each.rows for each in requests) < _IN_MEMORY_ROWS
+        wanted = _arrived_in(self.time_range)
+        if self.chosen:
+            self._chosen_ids = self.database.table_of("chosen", self.chosen.ids)
+            wanted &= self._chosen_ids.holds(column("id"))
         self.database.execute(
             f"""
             CREATE TABLE sources AS FROM facts;
-            CREATE {"TABLE" if is_small else "VIEW"} traffic AS {traffic}
-                WHERE {_arrived_in(self.time_range)};
+            CREATE {"TABLE" if is_small else "VIEW"} traffic AS {traffic} WHERE {wanted};
             CREATE VIEW requests AS SELECT * EXCLUDE ({", ".join(INNER_COLUMNS)}, time_us)
                 FROM traffic;
             CREATE VIEW all_rejects AS FROM {scan_sql(self.folder, rejects, REJECT_COLUMNS)}
