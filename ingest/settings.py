@@ -16,11 +16,7 @@ class ReadSettings:
 
     def __init__(self, manifest: Manifest, given: ReadOptions) -> None:
         zone_named(given.timezone)
-        if given.log_format and given.log_format != DETECT and not is_built_in(given.log_format):
-            # The file that it came from may be gone or changed by the next run.
-            own = [each.model_dump_json() for each in candidate_formats(given.log_format)]
-            given = replace(given, log_format=f"own {hash_of(manifest.hash_key, str(own))}")
-            manifest.formats[given.log_format or ""] = own
+        given = replace(given, log_format=_remembered(manifest, given.log_format))
         self._given, self._own_formats = given, dict(manifest.formats)
         self._captures = [set(each) for each in manifest.captures]
         self.capture = len(manifest.captures) - 1
@@ -56,3 +52,14 @@ class ReadSettings:
         """
         has_more = any(not self._captures[each] <= self._captures[-1] for each in source.captures)
         return has_more or bool(source.format_1_settings and self._given.log_format is None)
+
+
+def _remembered(manifest: Manifest, given: str | tuple[str, ...] | None) -> str | None:
+    """One name for the formats. The files that they came from may be gone by the next run."""
+    stated = [given] if isinstance(given, str) else list(given or ())
+    if not stated or stated[-1] == DETECT or is_built_in(stated[-1]):
+        return stated[-1] if stated else None
+    own = [each.model_dump_json(exclude={"samples"}) for each in candidate_formats(*stated)]
+    name = f"own {hash_of(manifest.hash_key, str(own))}"
+    manifest.formats[name] = own
+    return name

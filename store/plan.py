@@ -125,7 +125,8 @@ class Reading:
 class ReadOptions:
     """What a command says about reading. Where it says nothing, a log is read as it was before."""
 
-    log_format: str | None = None
+    log_format: str | tuple[str, ...] | None = None
+    """Of several, a mapping adjusts the one before it, and anything else replaces that."""
     timezone: str | None = None
     trusted_proxies: int | None = None
     basic_user_is_name: bool | None = None

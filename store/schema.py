@@ -28,7 +28,10 @@ LIMITER, DRY_RUN, BACKEND, OTHER = "limiter", "dry_run", "backend", "other"
 another part of the gateway, such as a firewall."""
 
 STDERR_MESSAGE = "is a message on the container's stderr"
-"""The reason for a rejected line that cannot have been a request."""
+NEIGHBOURS_MESSAGE = "is a message of another program, such as systemd or a controller"
+"""These two are the reasons for a rejected line that cannot have been a request."""
+OWN_MESSAGE = "is a message of the gateway itself"
+"""Such a line is stored with the rejected ones, so that it has a time, but is not one of them."""
 
 STORED_COLUMNS = {
     "source": "INTEGER",

@@ -22,8 +22,9 @@ _FIELDS = typing.get_args(FieldName)
 _TIME_FIELDS = ("time", "end_time")
 
 
-def candidate_formats(log_format: str) -> list[Definition]:
+def candidate_formats(*log_formats: str) -> list[Definition]:
     """The formats in a file or a format string, for detection to choose from."""
+    log_format = log_formats[-1]
     if _is_file(log_format):
         return _from_text(read_text(Path(log_format), InputError), log_format)
     return _from_text(log_format, "--log-format")
