@@ -3,16 +3,32 @@
 import os
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
 from gateaudit.core.errors import InputError
-from gateaudit.reports.document import Document, to_markdown, to_text
+from gateaudit.reports.document import Document, Item, to_markdown, to_text
 from gateaudit.reports.escaping import printable
+
+_on_screen: list[str] = []
+"""The items of the last report, if it went where stderr goes."""
 
 
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+def remind(label: str, text: str) -> None:
+    """Repeats a line of the report on stderr, since stdout may be going to a file."""
+    if text not in _on_screen:
+        note(f"{label}: {text}")
+
+
+def _streams_meet() -> bool:
+    with suppress(OSError, ValueError):
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    return False
 
 
 def emit(text: str | Iterable[str]) -> None:
@@ -32,12 +48,14 @@ class _HasJson(Protocol):
 
 
 def show(form: str, document: Callable[[], Document], result: Callable[[], _HasJson]) -> None:
+    blocks = [] if form == "json" else list(document())
+    _on_screen[:] = [each.text for each in blocks if isinstance(each, Item) and _streams_meet()]
     if form == "json":
         emit(result().to_json())
     elif form == "markdown":
-        emit(to_markdown(document()))
+        emit(to_markdown(blocks))
     else:
-        emit(to_text(document(), colour=sys.stdout.isatty() and "NO_COLOR" not in os.environ))
+        emit(to_text(blocks, colour=sys.stdout.isatty() and "NO_COLOR" not in os.environ))
 
 
 def write(path: Path, text: str | Iterable[str]) -> None:

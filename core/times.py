@@ -86,7 +86,9 @@ def parse_time(given: str | datetime, timezone: str | None, option: str) -> date
 
 def time_of_day(given: str | datetime | None) -> time | None:
     """Of text such as `13:39` or `9:05:30.250`."""
-    found = re.fullmatch(r"([01]?\d|2[0-3])(:[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?)", str(given).strip())
+    found = re.fullmatch(
+        r"([01]?\d|2[0-3])(:[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?)", str(given).strip()
+    )
     return time.fromisoformat(found[1].zfill(2) + found[2]) if found else None
 
 
