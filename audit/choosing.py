@@ -86,7 +86,7 @@ def _by_address(view: View, text: str) -> tuple[str, Sql] | None:
 def _by_token(view: View, text: str) -> tuple[str, Sql] | None:
     """Tokens rotate, so one stands for its holder, with all the other tokens of that caller."""
     credential = _credential_in(text)
-    forms = [private(text.lower()), *map(fingerprint_of, (text, credential))]
+    forms = [private(e) for e in (text.lower(), fingerprint_of(text), fingerprint_of(credential))]
     holds_it = _TOKEN.is_in(forms) | column("caller_id").is_in(forms)
     holders = _names(view, holds_it & column("caller").ne(_TOKEN).is_not_false())
     if len(holders) == 1:
