@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from gateaudit.audit.promises import Promises
 from gateaudit.audit.rules.base import Check, Rule
 from gateaudit.audit.rules.conditions import has_body, has_whole_body, succeeded
-from gateaudit.core.sql import TRUE, Database, Table, call, column, joined, when
+from gateaudit.core.sql import TRUE, Database, Sql, Table, call, column, joined, when
 from gateaudit.core.units import DAY, Duration
 from gateaudit.policies.view import View
 from gateaudit.store.stretches import is_no_stray
@@ -17,11 +17,13 @@ from gateaudit.store.stretches import is_no_stray
 # Parameters such as `expand` or `fields` change the body by design, so they are compared apart.
 _SHAPING = r"(?:^|&)(?:fields|expand|include|select|view|format)=[^&]*"
 _QUERY = column("query")
-_PARAMETERS = when(
+SHAPING_PARAMETERS = when(
     _QUERY.matches(_SHAPING),
     call("ltrim", call("array_to_string", _QUERY.extract_all(_SHAPING, 0), ""), "&"),
 )
-_ENDPOINT = joined(" ", [*map(column, ("method", "host", "route", "api_version")), _PARAMETERS])
+_ENDPOINT = joined(
+    " ", [*map(column, ("method", "host", "route", "api_version")), SHAPING_PARAMETERS]
+)
 _VERSION = column("route").extract(r"/v(\d+)(?:/|$)").try_cast("INTEGER").or_else(0)
 _SUCCESS = column("status").between(200, 299)
 _SERVED = f"{_SUCCESS} AND response_shape IS NOT NULL"
@@ -95,7 +97,7 @@ class SchemaBreaking(Rule):
         own, enough = self._requests(view), f"HAVING count(*) >= {self.evidence} ORDER BY ALL"
         queries = {
             "fields": f"""
-                WITH {_fields_of_shapes(own, f"sum(n) OVER by_endpoint >= {self.evidence}")},
+                WITH {fields_of_shapes(own, f"sum(n) OVER by_endpoint >= {self.evidence}")},
                 totals AS (
                     SELECT endpoint, field, parent, sum(n) AS n, list(DISTINCT kind) AS kinds,
                         sum(n) FILTER (kind = 'an object') AS objects
@@ -133,7 +135,7 @@ class SchemaBreaking(Rule):
             f"AND sum(n) OVER by_endpoint >= {2 * self.evidence}"
         )
         return f"""
-            WITH {_fields_of_shapes(own, may_have_changed)},
+            WITH {fields_of_shapes(own, may_have_changed)},
             fields AS (
                 SELECT *, false AS optional FROM seen
                 UNION ALL BY NAME
@@ -225,18 +227,18 @@ class SchemaBreaking(Rule):
         """
 
 
-def _fields_of_shapes(requests: str, is_wanted: str) -> str:
+def fields_of_shapes(requests: str, is_wanted: str, endpoint: Sql = _ENDPOINT) -> str:
     """The tables `shapes`, with each endpoint's distinct ones, and `seen`, with their fields."""
     return f"""
         shapes AS (
-            SELECT {_ENDPOINT} AS endpoint, response_shape AS shape, count(*) AS n,
+            SELECT {endpoint} AS endpoint, response_shape AS shape, count(*) AS n,
                 min(time_us) AS first_us, max(time_us) AS last_us
             FROM {requests} WHERE {_SERVED} GROUP BY endpoint, shape
             WINDOW by_endpoint AS (PARTITION BY endpoint)
             QUALIFY {is_wanted}
         ), seen AS (
             SELECT endpoint, hash(shape) AS shape, n, first_us, last_us, node.fullkey AS field,
-                node.path AS parent,
+                node.path AS parent, (node.value ->> '$') = 'NULL' AS is_null,
                 CASE
                     WHEN node.type = 'OBJECT' THEN 'an object'
                     WHEN node.type = 'ARRAY' THEN 'a list'
