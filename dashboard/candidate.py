@@ -35,7 +35,7 @@ def edit(chosen: Context) -> tuple[Policy, Limit]:
             routes=written.routes,
             client=written.client,
         )
-    names = [each.name for each in base.active_limits if each.quota is not None]
+    names = [each.name for each in base.quota_limits]
     if not names:
         raise PolicyError("the candidate has no limits: add one under `limits`")
     busiest = busiest_limit(chosen.snapshot, chosen.policy, chosen.caller)

@@ -240,7 +240,9 @@ class Limit(Section):
             raise ValueError("nodelay and delay exclude each other; remove one")
         if self.timezone and self.anchor == "first_request":
             raise ValueError("a window that opens with the first request has no timezone")
-        if (self.ipv4_prefix, self.ipv6_prefix) != (32, 128) and not self.reads_addresses:
+        usual = profiles()[self.like].sets.get("ipv6_prefix", 128) if self.like else 128
+        has_prefix = self.ipv4_prefix != 32 or self.ipv6_prefix not in (128, int(usual))
+        if has_prefix and not self.reads_addresses:
             raise ValueError("a prefix groups addresses, so it needs `key: ip`")
         if self.penalty and self.penalty.factor > 1 and self.penalty_kind == "fixed":
             raise ValueError("a fixed penalty never restarts, so it takes no factor")
@@ -333,5 +335,6 @@ def merge_limit(
     if "delay" in changes or "nodelay" in changes:
         dropped |= {"delay", "nodelay"}
     if profile:
-        dropped |= {key for each in profiles().values() for key in each.sets} - {"status"}
+        set_by_any = {key for each in profiles().values() for key in each.sets}
+        dropped |= set_by_any - {"status", "ipv6_prefix"}
     return {key: value for key, value in base.items() if key not in dropped} | changes

@@ -1,10 +1,10 @@
 """A policy, with `extends` resolved."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -16,7 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+from gateaudit.core.arrays import Flags
 from gateaudit.core.errors import PolicyError
+from gateaudit.core.sql import Sql
 from gateaudit.core.units import MINUTE, SECOND, Duration, RateField, Share
 from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest
 from gateaudit.policies.limits import Limit, Override
@@ -28,6 +30,7 @@ from gateaudit.store.plan import Probe
 FORMAT_VERSION = 1
 
 Behaviour = Literal["ignores", "pauses", "retries"]
+Truth = TypeVar("Truth", Sql, Flags)
 
 
 class Caller(Section):
@@ -128,9 +131,14 @@ class Policy(Section):
     def active_limits(self) -> tuple[Limit, ...]:
         return tuple(each for each in self.limits if each.enabled)
 
+    @cached_property
+    def quota_limits(self) -> tuple[Limit, ...]:
+        """The active limits that can refuse, which an `unlimited` one cannot."""
+        return tuple(each for each in self.active_limits if each.quota is not None)
+
     @property
     def has_quotas(self) -> bool:
-        return any(each.quota is not None for each in self.active_limits)
+        return bool(self.quota_limits)
 
     @cached_property
     def limits_key(self) -> str:
@@ -139,9 +147,15 @@ class Policy(Section):
 
     @property
     def refusal_statuses(self) -> tuple[int, ...]:
-        return tuple(
-            sorted({each.status for each in self.active_limits if each.quota is not None} or {429})
-        )
+        return tuple(sorted({each.status for each in self.quota_limits} or {429}))
+
+    def with_shadows(self, fits: Callable[[Limit], Truth]) -> Iterator[tuple[Limit, Truth | None]]:
+        """Each active limit, and whether an earlier one of its group `fits`, if there is any."""
+        claimed: dict[str | None, Truth] = {}
+        for limit in self.active_limits:
+            yield limit, (earlier := claimed.get(limit.group))
+            if limit.group is not None:
+                claimed[limit.group] = fits(limit) if earlier is None else earlier | fits(limit)
 
     def limit(self, name: str) -> Limit:
         for each in self.limits:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gateaudit.core.sql import FALSE, TRUE, Sql, call, select
+from gateaudit.core.sql import TRUE, Sql, call, select
 from gateaudit.policies.match import Match, matches_in
 from gateaudit.policies.matching import matching
 from gateaudit.policies.view import View
@@ -31,12 +31,9 @@ def idle_settings(view: View, *, limits_only: bool = False) -> list[str]:
 
 
 def _limits(view: View) -> Iterator[tuple[str, Sql]]:
-    policy, claimed = view.policy, dict[str | None, Sql]()
-    for limit in policy.active_limits:
-        own = matching(view, limit.match)
-        if limit.group is not None:
-            earlier = claimed.get(limit.group, FALSE)
-            claimed[limit.group], own = earlier | own, own & earlier.is_not_true()
+    policy = view.policy
+    for limit, earlier in policy.with_shadows(lambda each: matching(view, each.match)):
+        own = matching(view, limit.match) & (TRUE if earlier is None else earlier.is_not_true())
         if limit.match == Match() or limit.match not in policy.preset_matches:
             yield f"the limit '{limit.name}'", own.is_true()
         for place, match in matches_in(limit.cost, "cost"):

@@ -23,7 +23,7 @@ from gateaudit.policies.model import Policy
 from gateaudit.policies.paths import path_matches
 from gateaudit.store.hashing import with_fingerprints
 from gateaudit.store.plan import Probe
-from gateaudit.store.schema import ALL_LOGGED, BACKEND, LIMITER, Side
+from gateaudit.store.schema import ALL_LOGGED, BACKEND, DRY_RUN, LIMITER, Side
 from gateaudit.store.snapshot import Snapshot
 
 NO_NAME = "(unknown)"
@@ -110,7 +110,7 @@ class View:
 
         This is the only definition. A backend's answer counts only for a limit that runs there.
         """
-        limits = [each for each in self.policy.active_limits if each.quota is not None]
+        limits = self.policy.quota_limits
         in_backend = sorted({each.status for each in limits if each.runs_in == "backend"})
         in_gateway = not limits or any(each.runs_in == "gateway" for each in limits)
         by, status = self["refused_by"], self["status"]
@@ -120,6 +120,11 @@ class View:
         ]
         by_status = status.is_in(self.policy.refusal_statuses)
         return case(said, when(by.is_null(), by_status, False))
+
+    @property
+    def decided_against(self) -> Sql:
+        """Whether a limit refused the request, or would have but for a dry run."""
+        return self.refused | self["refused_by"].eq(DRY_RUN)
 
     @property
     def told_to_wait(self) -> Sql:

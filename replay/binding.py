@@ -45,13 +45,13 @@ def bind(traffic: Traffic, policy: Policy) -> list[Binding]:
 
 
 def _bindings(traffic: Traffic, policy: Policy) -> Iterator[Binding]:
-    claimed: dict[str, Flags] = {}
-    for position, limit in enumerate(policy.active_limits):
+    shadows = policy.with_shadows(lambda each: np.array(traffic.matches(each)))
+    for position, (limit, earlier) in enumerate(shadows):
         applies, unchecked = traffic.matches(limit)
-        if limit.group is not None:
-            earlier = claimed.get(limit.group, np.zeros_like(applies))
-            claimed[limit.group] = earlier | applies | unchecked
-            applies, unchecked = applies & ~earlier, unchecked & ~earlier
+        if earlier is not None:
+            taken, maybe_taken = earlier
+            unchecked = (unchecked | applies & maybe_taken) & ~taken
+            applies = applies & ~taken & ~maybe_taken
         (key, keys), (costs, lacks_cost) = traffic.key(limit), traffic.costs(limit)
         skipped, unknown = key.skipped, key.unknown | lacks_cost
         if algorithm_of(limit).family == "parallel":

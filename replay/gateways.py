@@ -10,8 +10,7 @@ _MOST_APART = 8
 def related_sources(view: View) -> list[list[int]]:
     """Groups of sources that share no key, so that one cannot lend its hours to another."""
     snapshot = view.snapshot
-    limits = [each for each in view.policy.active_limits if each.quota is not None]
-    keys = set(map(_telling_column, limits))
+    keys = set(map(_telling_column, view.policy.quota_limits))
     if len(snapshot.spans) == 1 or "" in keys:
         return [list(snapshot.spans)]
     groups = {number: [number] for number in snapshot.spans}

@@ -41,7 +41,7 @@ class HeaderUntrue(Rule):
         return Check(applies, can_compare, [(TRUE, column("fault"))], table, evidence)
 
     def _untrue(self, view: View, is_told: Sql) -> str:
-        limits = [each for each in view.policy.active_limits if each.quota is not None]
+        limits = view.policy.quota_limits
         has_penalty = any(each.penalty for each in limits)
         is_shared = any(not each.is_by_caller and "ip" not in each.key for each in limits)
         # A bucket or a sliding window admits one more request long before it is whole again.

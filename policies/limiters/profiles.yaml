@@ -4,7 +4,7 @@ nginx:
   recording: nginx-two-zones
 traefik:
   sets: {algorithm: traefik, stacking: in_order}
-  source: pkg/middlewares/ratelimiter, with its buckets in memory
+  source: pkg/middlewares/ratelimiter/rate_limiter.go, with its buckets in memory
   recording: traefik
 haproxy:
   sets: {algorithm: haproxy, stacking: alone, status: 403}
@@ -19,10 +19,10 @@ envoy-rls:
   source: envoyproxy/ratelimit, src/limiter/cache_key.go and src/redis/fixed_cache_impl.go
 kong:
   sets: {algorithm: fixed_window, without_key: ip}
-  source: kong/plugins/rate-limiting/handler.lua
+  source: kong/plugins/rate-limiting/handler.lua and policies/init.lua
 kong-advanced:
   sets: {algorithm: sliding_counter, count_rejected: true, stacking: alone, without_key: ip}
-  source: The plugin's documentation and schema. Its code is not public
+  source: The plugin's documentation. Its code is not public
 apisix-count:
   sets:
     algorithm: fixed_window
@@ -33,33 +33,29 @@ apisix-count:
     status: 503
   source: apisix/plugins/limit-count/init.lua, and lib/resty/limit/count.lua
 aws-api-gateway:
-  sets: {algorithm: token_bucket}
-  source: The developer guide, which calls its limits best-effort. Its code is not public
+  sets: {algorithm: token_bucket, stacking: in_order}
+  source: The developer guide's page on throttling. Its code is not public
 spring-cloud-gateway:
   sets: {algorithm: token_bucket, clock: seconds, stacking: in_order}
   source: META-INF/scripts/request_rate_limiter.lua
 express-rate-limit:
-  sets: &counts_from_the_first_request
-    algorithm: fixed_window
-    anchor: first_request
-    count_rejected: true
-    stacking: in_order
-    runs_in: backend
-  source: source/memory-store.ts and source/rate-limit.ts
+  sets:
+    <<: &counts_from_the_first_request
+      algorithm: fixed_window
+      anchor: first_request
+      count_rejected: true
+      stacking: in_order
+      runs_in: backend
+    ipv6_prefix: 56
+  source: source/memory-store.ts and source/ip-key-generator.ts
   recording: express
 rate-limiter-flexible:
-  sets:
-    algorithm: fixed_window
-    anchor: first_request
-    count_rejected: true
-    stacking: in_order
-    penalty_kind: fixed
-    runs_in: backend
+  sets: {<<: *counts_from_the_first_request, penalty_kind: fixed}
   source: lib/RateLimiterMemory.js
   recording: flexible-block
 flask-limiter:
   sets: *counts_from_the_first_request
-  source: flask_limiter/extension.py, and the fixed window of `limits` in memory
+  source: flask_limiter/extension.py, with the default strategy
   recording: fixed-window
 django-rest-framework:
   sets: {algorithm: sliding_log, stacking: alone, without_key: ip, runs_in: backend}
@@ -72,7 +68,7 @@ rack-attack:
     count_rejected: true
     stacking: in_order
     runs_in: backend
-  source: lib/rack/attack/throttle.rb and cache.rb
+  source: lib/rack/attack/configuration.rb, throttle.rb and cache.rb
   recording: rack-attack
 laravel:
   sets:
@@ -81,5 +77,5 @@ laravel:
     clock: seconds
     without_key: ip
     runs_in: backend
-  source: Illuminate/Routing/Middleware/ThrottleRequests.php and Cache/RateLimiter.php
+  source: Illuminate/Routing/Middleware/ThrottleRequests.php, and pull request 58707 for stacking
   recording: laravel

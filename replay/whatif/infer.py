@@ -16,7 +16,7 @@ from gateaudit.replay.whatif.inference.advertised import as_advertised, share_to
 from gateaudit.replay.whatif.inference.guesses import GOOD_ERROR_SHARE, Guess, Guesses
 from gateaudit.replay.whatif.inference.search import Search
 from gateaudit.replay.whatif.simulate import Agreement, simulate
-from gateaudit.store.schema import DRY_RUN, LIMITER
+from gateaudit.store.schema import LIMITER
 from gateaudit.store.snapshot import Snapshot
 
 LEAST_REFUSALS = 20
@@ -66,16 +66,18 @@ def _kinds_of_refusal(
     named = snapshot["refused_by"].eq(LIMITER).is_true()
     stated = snapshot.database.row(f"SELECT mode(status) AS status FROM traffic WHERE {named}")
     first = [stated["status"]] if 400 <= (stated["status"] or 0) < 600 else []
-    found: dict[int, View] = {}
+    found: dict[int | None, tuple[View, int]] = {}
     for place, each in itertools.product(
         ("gateway", "backend"), [status] if status else [*first, *_USUAL_STATUSES]
     ):
         limit = new_limit(name="limit", rate="1/second", status=each, runs_in=place)
         view = View(snapshot, blank.with_limits(limit))
-        observed = view.refused | view["refused_by"].eq(DRY_RUN)
-        count = view.database.row(f"SELECT count(*) AS n FROM {view} WHERE {observed}")["n"]
-        found.setdefault(count, view)
-    return [(view, count) for count, view in found.items()]
+        refusals = view.database.row(
+            f"SELECT count(*) AS n, bit_xor(hash(id)) AS which FROM {view} "
+            f"WHERE {view.decided_against}"
+        )
+        found.setdefault(refusals["which"], (view, refusals["n"]))
+    return list(found.values())
 
 
 def _too_few(snapshot: Snapshot, count: int, status: int | None) -> str:
@@ -99,9 +101,7 @@ def _too_few(snapshot: Snapshot, count: int, status: int | None) -> str:
 def _searched(view: View, refusals: int) -> Inference:
     search = Search(view)
     search.run()
-    # Refusing nothing, or everything, would get only this many wrong.
-    telling = min(refusals, view.snapshot.requests - refusals)
-    ranked = [each for each in search.guesses.ranked() if each.agreement.errors < telling]
+    ranked = [e for e in search.guesses.ranked() if e.agreement.errors < search.guesses.telling]
     is_coarse = any(each.resolution_us >= SECOND for each in view.snapshot.traits)
     notes = ["the log has whole-second times, which blur the algorithm and the burst"] * is_coarse
     if not ranked:
@@ -147,7 +147,7 @@ def _beside_declared(
 def _differences(declared: Policy, stated: Agreement, best: Guess) -> Iterator[str]:
     if stated.errors <= max(1.5 * best.agreement.errors, GOOD_ERROR_SHARE * stated.observed):
         return
-    limits = [each for each in declared.active_limits if each.quota is not None]
+    limits = declared.quota_limits
     for enforced in best.policy.limits:
         same_key = [each for each in limits if each.key == enforced.key]
         if not same_key:

@@ -98,7 +98,7 @@ LIMITERS = {
     "kong": (ClockWindow, all_or_nothing),
     "kong-advanced": (WeightedWindows, each_alone),
     "apisix-count": (ExpiringCounter, in_order),
-    "aws-api-gateway": (Bucket, all_or_nothing),
+    "aws-api-gateway": (Bucket, in_order),
     "spring-cloud-gateway": (WholeSecondBucket, in_order),
     "express-rate-limit": (ExpiringCounter, in_order),
     "rate-limiter-flexible": (ExpiringCounter, in_order),

@@ -83,6 +83,18 @@ def test_infer_finds_limits_on_some_methods_and_on_prefixes(limit):
     assert report("infer", browsers(limit))["agreement"] == 1
 
 
+def test_infer_tries_a_second_status_that_is_exactly_as_common_as_the_first():
+    records = [{"at": at, "caller": who} for at, who in arrivals(1, seconds=60)]
+    refused = refused_by(policy_of({"rate": "30/10s"}), *records)
+    statuses = [503 if each else 200 for each in refused]
+    served = [position for position, each in enumerate(refused) if not each]
+    for position in random.Random(1).sample(served, statuses.count(503)):
+        statuses[position] = 429
+    log = native(*(e | {"status": status} for e, status in zip(records, statuses, strict=True)))
+    assert report("infer", write("log", log), "--output", "out.yaml")["agreement"] == 1
+    assert "status: 503" in Path("out.yaml").read_text()
+
+
 def test_recommend_shows_todays_limit_and_no_lower_one_in_its_table_meets_the_target():
     found = report("recommend", *SHOP)
     for advice in found["advice"]:

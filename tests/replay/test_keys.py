@@ -329,3 +329,13 @@ def test_a_sweep_captures_the_keys_that_it_tries():
         "sweep", log, "-p", policy, "--vary", "a.key=ip,header:X-Tenant", "--format", "json"
     )
     assert [each["limited"] for each in found.json["candidates"]] == [2, 0]
+
+
+def test_a_request_that_an_earlier_limit_of_its_group_may_have_taken_is_unchecked():
+    policy = """limits:
+      - {name: staff, group: g, match: {host: staff.test}, rate: unlimited}
+      - {name: rest, group: g, rate: 1/minute}
+    """
+    log = write("log", native(*[{"caller": "a"}] * 3, {"caller": "b", "host": "a.test"}))
+    result = cli("simulate", log, "--policy", write("policy.yaml", policy))
+    assert result.code == 3 and "3 of 4 requests could not be replayed" in result.err

@@ -108,6 +108,14 @@ def test_a_profile_is_proved_by_the_recording_that_it_names_and_the_manual_says_
         assert report(*command)["agreement"] >= 0.998
 
 
+@pytest.mark.parametrize(("own", "refused"), [({}, True), ({"ipv6_prefix": 128}, False)])
+def test_express_counts_an_ipv6_network_as_one_client(own, refused):
+    policy = policy_of({"like": "express-rate-limit", "key": "ip", "rate": "1/minute"} | own)
+    records = [{"client_ip": f"2001:db8:0:{each}::1"} for each in ("1", "ff", "100")]
+    found = refused_by(parse_policy(policy_yaml(policy)), *records)
+    assert [each is not None for each in found] == [False, refused, False]
+
+
 def test_own_keys_win_over_a_profile_and_survive_being_written_out():
     policy = policy_of(
         {"like": "Laravel", "rate": "5/s", "clock": "exact"},

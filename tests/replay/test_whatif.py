@@ -244,7 +244,7 @@ def test_infer_finds_tiers():
     policy = policy_of(
         {"rate": "60/minute"}, callers={f"caller-{n}": {"rate": "200/minute"} for n in (5, 6, 7)}
     )
-    with open_snapshot([enforced(policy)]) as snapshot:
+    with open_snapshot([enforced(policy, seconds=180)]) as snapshot:
         best = infer(snapshot, load_policy()).best
     assert (best.agreement.errors, best.policy.limits[0].quota, set(best.policy.callers)) == (
         0,

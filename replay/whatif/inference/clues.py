@@ -10,7 +10,6 @@ from gateaudit.core.units import DAY, HOUR, MINUTE, SECOND
 from gateaudit.policies.match import Match
 from gateaudit.policies.view import View
 from gateaudit.replay.delays import told_delay_s
-from gateaudit.store.schema import DRY_RUN
 
 _PERIODS_US = [
     *(each * SECOND for each in (1, 2, 3, 5, 10, 15, 20, 30)),
@@ -42,7 +41,7 @@ class Clues:
 
 
 def clues_in(view: View) -> Clues:
-    refused = (view.refused | view["refused_by"].eq(DRY_RUN)).is_true()
+    refused = view.decided_against.is_true()
     routes = view.database.rows(
         f"""
         WITH clients AS (SELECT name, avg({refused}::INT) AS share FROM {view} GROUP BY name)

@@ -7,7 +7,7 @@ most refusals.
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -100,13 +100,14 @@ class Evidence:
     def only(self, rows: Flags) -> "Evidence":
         return Evidence(self.traffic, self.frame, self.batch[rows])
 
-    def tightest(self, shape: Limit, worthwhile: float = 0) -> Fit:
+    def tightest(self, shape: Limit, worthwhile: float = 0, enough: int | None = None) -> Fit:
         """The lowest quota of this shape that the served requests stay within.
 
         It gives up on a shape that cannot explain a `worthwhile` number of refusals.
+        `enough` is a quota that they are known to stay within.
         """
         allowed = _TOLERANCE * min(self.open.sum(), (~self.refused).sum())
-        low, high = 0, _most_quota(shape, self.busiest)
+        low, high = 0, enough or _most_quota(shape, self.busiest)
         while high - low > max(1, high // _PRECISION):
             middle = max(int((max(low, 1) * high) ** 0.5), low + 1)
             fit = self.fit(_quota(shape, middle))
@@ -114,7 +115,7 @@ class Evidence:
                 high = middle
             elif fit.explained < worthwhile:
                 # The quota must be higher still, and would then explain even less.
-                return replace(fit, explained=0)
+                return Fit(_quota(shape, high), 0, fit.exceeded)
             else:
                 low = middle
         return max(
@@ -185,18 +186,25 @@ def finalists(evidence: Evidence, fits: Iterable[Fit]) -> list[Fit]:
 
 
 def _bucket_fits(evidence: Evidence, shape: dict[str, Any]) -> list[Fit]:
-    def fitted(burst: int) -> Fit:
-        # Rates are searched by the hour, which is fine enough to round them from.
-        return evidence.tightest(evidence.shaped(**shape, rate=Rate(3600, HOUR), burst=burst))
+    own: dict[int, Fit] = {}
 
-    own = {each: fitted(each) for each in _CAPACITIES if each <= 2 * evidence.busiest}
+    def fit_each(bursts: Iterable[int]) -> None:
+        for burst in bursts:
+            # A rate that is enough with a smaller burst is enough with this one.
+            enough = min((own[e].limit.quota or 1 for e in own if e < burst), default=None)
+            best = max((each.score for each in own.values()), default=0)
+            # Rates are searched by the hour, which is fine enough to round them from.
+            limit = evidence.shaped(**shape, rate=Rate(3600, HOUR), burst=burst)
+            own[burst] = evidence.tightest(limit, _WORTHWHILE * best, enough)
+
+    fit_each(each for each in _CAPACITIES if each <= 2 * evidence.busiest)
     # The score rises to the true burst and then falls, so it can be climbed.
     while True:
         tried, best = sorted(own), max(own, key=lambda burst: own[burst].score)
         sides = tried[max(tried.index(best) - 1, 0) : tried.index(best) + 2]
         if not (fresh := {(best + side) // 2 for side in sides} - set(own)):
             return sorted(own.values(), key=lambda fit: -fit.score)[:2]
-        own |= {each: fitted(each) for each in fresh}
+        fit_each(sorted(fresh))
 
 
 def _restatements(limit: Limit) -> Iterator[Limit]:

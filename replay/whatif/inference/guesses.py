@@ -32,9 +32,9 @@ class Guesses:
         """Of each subject."""
         for batch in traffic.batches():
             np.add.at(self.refusals, batch.subject[batch.observed], 1)
-        # Where nearly everything is refused, it is the few served requests that tell limits apart.
-        self._telling = min(int(self.refusals.sum()), traffic.total - int(self.refusals.sum()))
-        self.noise = max(2, 0.01 * self._telling)
+        self.telling = min(int(self.refusals.sum()), traffic.total - int(self.refusals.sum()))
+        """Requests with the rarer outcome: what refusing nothing, or everything, gets wrong."""
+        self.noise = max(2, 0.01 * self.telling)
         self._known: dict[str, Guess] = {}
 
     def policy_of(self, limits: Iterable[Limit]) -> Policy:
@@ -62,7 +62,7 @@ class Guesses:
 
     def is_good(self, guess: Guess) -> bool:
         agreement = guess.agreement
-        is_close = agreement.errors <= GOOD_ERROR_SHARE * self._telling
+        is_close = agreement.errors <= GOOD_ERROR_SHARE * self.telling
         return is_close and (agreement.share or 0) >= _GOOD_AGREEMENT
 
     @property
