@@ -107,4 +107,4 @@ def open_snapshot(
         if notify:
             for each in ingested.notes:
                 notify(each)
-        yield stack.enter_context(Snapshot(store, time_range, verify=not temporary))
+        yield stack.enter_context(Snapshot(store, time_range, temporary=temporary))

@@ -38,7 +38,9 @@ def dashboard(
 
     load_policy(policy)
     time_range = range_of(narrowing)
-    since, until = (cell(each) if each else "" for each in (time_range.since, time_range.until))
+    # A time of day stays as it was typed, since the store's last day may be yet to come.
+    since = cell(time_range.since) if time_range.since else narrowing.since or ""
+    until = cell(time_range.until) if time_range.until else narrowing.until or ""
     startup = Startup(str(store.absolute()), policy, since, until, tuple(allow_host or ()))
     serve(startup, port, address, browser=browser)
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from gateaudit.cli.output import note
+from gateaudit.cli.output import remind
 from gateaudit.core.errors import CLEAN, FINDINGS, NO_PROOF
 
 
@@ -31,7 +31,7 @@ StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="The s
 Format = Annotated[
     Literal["text", "json", "markdown"], typer.Option("--format", help="The report's form.")
 ]
-_WHEN = "a time such as 2026-03-10T09:00, or an age such as 24h"
+_WHEN = "2026-03-10T09:00, 09:00 on the log's last day, or an age such as 24h"
 
 
 def _trace_queries(wanted: bool) -> None:
@@ -125,5 +125,5 @@ def finish(problems: Sequence[str], *, failed: bool = False) -> None:
     """Says on stderr why there is no proof, since stdout may be going to a file."""
     if not failed:
         for each in problems:
-            note(f"no proof: {each}")
+            remind("no proof", each)
     raise typer.Exit(FINDINGS if failed else NO_PROOF if problems else CLEAN)

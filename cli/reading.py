@@ -4,7 +4,9 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
+from gateaudit.audit.choosing import of_caller
 from gateaudit.audit.opening import open_snapshot
+from gateaudit.cli.choosing import caller_given
 from gateaudit.cli.options import LogOptions, Narrowing
 from gateaudit.cli.output import note
 from gateaudit.core.errors import InputError
@@ -35,11 +37,16 @@ def workers_of(source: LogOptions) -> AbstractContextManager[Workers | None]:
 
 @contextmanager
 def opened(
-    source: LogOptions, policies: Sequence[Policy], *, limits_only: bool = False
+    source: LogOptions,
+    policies: Sequence[Policy],
+    *,
+    limits_only: bool = False,
+    caller: str | None = None,
 ) -> Iterator[tuple[Snapshot, Workers | None]]:
+    """`caller` is a name under the first of the policies."""
     if source.cluster not in (None, "local") and source.logs and not source.store:
         raise InputError("--cluster needs a --store that every worker can reach")
-    time_range = range_of(source)
+    time_range, caller = range_of(source), caller_given(caller, source.files)
     with workers_of(source) as workers, ExitStack() as stack:
         with progress_bar(source.files) as progress:
             opening = open_snapshot(
@@ -56,7 +63,7 @@ def opened(
             snapshot = stack.enter_context(opening)
         for each in health_of(snapshot).notes:
             note(each)
-        yield snapshot, workers
+        yield of_caller(snapshot, policies[0], caller), workers
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from gateaudit.cli.choosing import CallerName
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import note, show, write
 from gateaudit.cli.simulate import Edits
@@ -31,6 +32,7 @@ def recommend(
     ] = None,
     edits: Edits = None,
     output: PolicyFile = None,
+    caller: CallerName = None,
     form: Format = "text",
 ) -> None:
     """Find the lowest limit that meets a target.
@@ -55,7 +57,7 @@ def recommend(
         share_option(max_limited_callers, "--max-limited-callers"),
     )
     check_writable([output], inputs_of(source, loaded), source.store)
-    with opened(source, [loaded], limits_only=True) as (snapshot, _):
+    with opened(source, [loaded], limits_only=True, caller=caller) as (snapshot, _):
         if not snapshot.requests:
             finish(health_of(snapshot).problems)
         result = run_recommend(snapshot, loaded, target, limit=limit, per=per)

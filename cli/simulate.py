@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from gateaudit.cli.choosing import CallerName
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import note, show, write
+from gateaudit.cli.output import note, remind, show, write
 
 Edits = Annotated[
     list[str] | None,
@@ -43,6 +44,7 @@ def simulate(
     max_newly_limited_callers: Annotated[
         int | None, typer.Option(min=0, help="Exit 1 if more are refused for the first time.")
     ] = None,
+    caller: CallerName = None,
     form: Format = "text",
 ) -> None:
     """Replay logs against a policy's limits, as the gateway would decide.
@@ -66,7 +68,8 @@ def simulate(
     budget = Budget(share_option(max_limited, "--max-limited"), max_newly_limited_callers)
     reacting = forecast or behaviour is not None
     check_writable([decisions], inputs_of(source, stated, before), source.store)
-    with opened(source, [candidate, before or stated], limits_only=not reacting) as (snapshot, _):
+    policies = [candidate, before or stated]
+    with opened(source, policies, limits_only=not reacting, caller=caller) as (snapshot, _):
         result = study(
             snapshot,
             candidate,
@@ -83,5 +86,5 @@ def simulate(
         for each in result.notes:
             note(each)
         for each in result.breaches:
-            note(f"over budget: {each}")
+            remind("over budget", each)
         finish(result.simulation.problems, failed=bool(result.breaches))

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from gateaudit.cli.choosing import CallerName
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import show
 from gateaudit.cli.simulate import Edits
@@ -20,6 +21,7 @@ def sweep(
     ],
     policy: PolicyName = "default",
     edits: Edits = None,
+    caller: CallerName = None,
     form: Format = "text",
 ) -> None:
     """Replay many candidates, and show what each would refuse.
@@ -35,10 +37,8 @@ def sweep(
     from gateaudit.reports.results.advice import SweepResult
 
     loaded = edit_policy(load_policy(policy), edits or ())
-    with opened(source, [loaded, *policies_that_read_more(loaded, vary)], limits_only=True) as (
-        snapshot,
-        workers,
-    ):
+    policies = [loaded, *policies_that_read_more(loaded, vary)]
+    with opened(source, policies, limits_only=True, caller=caller) as (snapshot, workers):
         candidates = run_sweep(snapshot, loaded, vary, workers)
         result = SweepResult.of(snapshot, loaded, candidates)
         show(form, lambda: sweep_document(snapshot, candidates), lambda: result)

@@ -67,6 +67,7 @@ def _narrowed(
 
 def snapshot_of(folder: Path, time_range: TimeRange | None = None) -> Snapshot:
     whole = _latest(str(folder.absolute())).snapshot
+    time_range = time_range and time_range.dated(whole.extent.last_us)
     return (
         _narrowed(whole, whole.identity, time_range.span, time_range)
         if time_range and time_range != TimeRange()

@@ -101,7 +101,7 @@ def _logged(view: View) -> Sql:
 
 
 def with_past(view: View) -> View:
-    """A range narrows what is reported, never what a limiter remembers."""
+    """A range or a caller narrows what is reported, never what a limiter remembers."""
     limits = view.policy.active_limits
     memories = [None if each.penalty else algorithm_of(each).memory_us(each) for each in limits]
     overridden = any(each.rate or each.limits for each in view.policy.callers.values())
@@ -119,13 +119,12 @@ class Traffic:
         order_us: Sql,
         *,
         keep: bool,
-        since_us: int | None = None,
+        is_reported: Sql = TRUE,
     ) -> None:
         """`keep` stores the sorted rows, for traffic that is replayed more than once.
 
-        Requests from before `since_us` are replayed, but left out of every figure.
+        Requests that are not `is_reported` are replayed, but left out of every figure.
         """
-        is_reported = TRUE if since_us is None else view["time_us"] >= since_us
         attributes = attributes | {"reported": is_reported}
         self.view, database = view, view.database
         columns = {f"a{position}": each for position, each in enumerate(attributes.values())}
@@ -184,11 +183,11 @@ class Traffic:
     ) -> "Traffic":
         """Sorted once, and shared by every policy whose limits differ only in their numbers."""
         wide = with_past(view) if past else view
-        since_us = None if wide is view else view.snapshot.time_range.span[0]
+        own = view.snapshot.holds_in(wide.snapshot)
         attributes = _attributes(wide, limits) | dict(extra or {})
         key = ("traffic", wide.table, tuple(attributes), str(attributes["ip"]), str(_logged(wide)))
         return view.snapshot.memo.get(
-            key, lambda: Traffic(wide, attributes, wide["time_us"], keep=True, since_us=since_us)
+            key, lambda: Traffic(wide, attributes, wide["time_us"], keep=True, is_reported=own)
         )
 
     @staticmethod

@@ -11,7 +11,17 @@ from gateaudit.policies.view import View
 from gateaudit.replay.judge import MOST_NEAR, Judgement, judge
 
 _LIMIT, _STATED = column("limit_name"), column("stated")
-_THE_LIMIT_IS = concat("the limit is ", _STATED)
+
+
+def _the_limit_is(view: View) -> Sql:
+    """With its unit, unless callers have rates of differing periods."""
+    units = []
+    for limit in view.policy.active_limits:
+        rates = [limit.rate, *(each.rate for _, each in view.policy.overrides(limit))]
+        periods = {"/" + str(e).partition("/")[2] for e in rates if e and e.count is not None}
+        if len(periods) <= 1:
+            units.append((_LIMIT.eq(limit.name), next(iter(periods), " at once")))
+    return concat("the limit is ", _STATED, case(units, " requests"))
 
 
 class LimitRule(Rule):
@@ -60,7 +70,7 @@ class LimitUnenforced(_Enforcement):
     def check(self, view: View) -> Check:
         faults = [(TRUE, concat("served beyond ", _LIMIT))]
         applies, checked = self._outcomes(view, refused=False)
-        return Check(applies, checked, faults, self._given(view, "unenforced"), _THE_LIMIT_IS)
+        return Check(applies, checked, faults, self._given(view, "unenforced"), _the_limit_is(view))
 
 
 class LimitPremature(_Enforcement):
@@ -73,7 +83,7 @@ class LimitPremature(_Enforcement):
         applies, checked = self._outcomes(view, refused=True)
         if not (unjudged := self._given(view, "unjudged", "id")).is_empty:
             checked &= ~unjudged.holds(view["id"])
-        return Check(applies, checked, faults, self._given(view, "premature"), _THE_LIMIT_IS)
+        return Check(applies, checked, faults, self._given(view, "premature"), _the_limit_is(view))
 
 
 class LimitDrift(LimitRule):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gateaudit.core.arrays import Flags
-from gateaudit.core.times import TimeRange, from_us
+from gateaudit.core.times import from_us
 from gateaudit.core.units import SECOND
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
@@ -144,7 +144,6 @@ def _trial_snapshot(simulation: Simulation) -> Snapshot:
     for batch in simulation.traffic.batches():
         times = batch.time_us[batch.time_us >= (first_refusal["us"] or snapshot.extent.first_us)]
         if len(times) > rows_left:
-            narrowed = TimeRange(snapshot.time_range.since, from_us(int(times[rows_left]) + 1))
-            return Snapshot(snapshot.folder, narrowed, snapshot.manifest, verify=False)
+            return snapshot.between(None, from_us(int(times[rows_left]) + 1))
         rows_left -= len(times)
     return snapshot

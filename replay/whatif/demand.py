@@ -41,15 +41,16 @@ class Demand:
         requests = simulation.traffic.whole()
         clients = simulation.traffic.clients[0][requests.subject].astype(np.int64)
         behaviours = logged_habits[clients, reactions.BEHAVIOUR]
-        reported = simulation.traffic.reported[requests.subject]
+        # With --caller the others still react, since they may share a limit with that caller.
+        in_range = requests.time_us >= simulation.snapshot.time_range.span[0]
         self._evidence = _evidence(
-            simulation, requests, reported & (behaviours != reactions.IGNORES)
+            simulation, requests, in_range & (behaviours != reactions.IGNORES)
         )
         sequels = self._evidence[:, reactions.SEQUEL]
         firsts = np.setdiff1d(np.arange(len(requests)), sequels)
         self._operations, self._clients, self._firsts = requests[firsts], clients[firsts], firsts
         order = np.argsort(self._clients, kind="stable")
-        same = (np.diff(self._clients[order]) == 0) & reported[firsts][order[:-1]]
+        same = (np.diff(self._clients[order]) == 0) & in_range[firsts][order[:-1]]
         earlier, later = order[:-1][same], order[1:][same]
         self._successors = np.full(len(order), -1)
         self._successors[earlier] = later
@@ -85,13 +86,13 @@ class Demand:
             habits.ravel(),
             np.random.default_rng(seed).random(1 << 14),
             simulation.snapshot.time_range.span[0],
-            simulation.snapshot.extent.last_us,
+            simulation.snapshot.everyone.extent.last_us,
             waits,
             refusals,
             sent,
         )
         reported = traffic.reported[operations.subject]
-        by_client = np.bincount(self._clients, refusals, len(habits)).astype(np.int64)
+        by_client = np.bincount(self._clients, refusals * reported, len(habits)).astype(np.int64)
         return _reaction(
             waits[reported], int(sent[reported].sum()), int(by_client.sum())
         ), by_client
@@ -110,7 +111,7 @@ def _evidence(simulation: Simulation, requests: Batch, may_retry: Flags) -> Inte
     ids, retry_ids, told_us = (each.to_numpy() for each in refusals.columns)
     rows, retries = (by_id[np.searchsorted(requests.id, e, sorter=by_id)] for e in (ids, retry_ids))
     is_retried = (retry_ids >= 0) & may_retry[rows]
-    left_us = simulation.snapshot.extent.last_us - requests.time_us[rows] + 1
+    left_us = simulation.snapshot.everyone.extent.last_us - requests.time_us[rows] + 1
     is_late = left_us < 2 * np.where(told_us < 0, _ASSUMED_DELAY_US, told_us) + _UNSEEN_RETRY_US
     evidence = np.full((len(requests), reactions.EVIDENCE_WORDS), reactions.NOT_REFUSED)
     evidence[rows] = np.column_stack(

@@ -36,7 +36,7 @@ class Study:
 
     @cached_property
     def notes(self) -> list[str]:
-        view = View(self.simulation.snapshot, self.simulation.policy)
+        view = View(self.simulation.snapshot.everyone, self.simulation.policy)
         return idle_settings(view, limits_only=True)
 
     @cached_property
