@@ -45,6 +45,10 @@ def decide(
         )
     if elapsed >= 0:
         state[at + LAST_SEEN], state[at + SPENT] = now, spent
+    elif parameters.counts_refused and charges(charge, admitted):
+        # A refusal is judged as of a moment ago, but what it may have taken is still gone.
+        taken = state[at + SPENT] + parameters.cost * parameters.period_us
+        state[at + SPENT] = min(taken, max(state[at + SPENT], parameters.capacity))
     beyond = needed - (parameters.free if admitted else parameters.capacity)
     wait = -(-beyond // parameters.quota) if beyond > 0 else 0
     remaining = max(parameters.capacity - spent, 0) // parameters.period_us
