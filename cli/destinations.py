@@ -17,9 +17,10 @@ from gateaudit.store.schema import DEFAULT_STORE
 
 def inputs_of(source: LogOptions, *policies: Policy | None) -> Iterator[str | Path]:
     """Every file that the command reads, however it was named."""
-    yield from (each.name for each in find_logs(source.files))
+    yield from (each.name for each in find_logs([e for e in source.files if "://" not in e]))
     yield from (file for each in policies if each for file in each.files)
-    yield from [source.log_format] if source.log_format else []
+    formats = source.log_format or ()
+    yield from [formats] if isinstance(formats, str) else formats
 
 
 def check_writable(

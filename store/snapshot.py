@@ -16,7 +16,7 @@ from gateaudit.core.sql import TRUE, Database, Sql, all_of, call, column, null
 from gateaudit.core.times import TimeRange, from_us, on_day_of, parse_time, time_of_day
 from gateaudit.store.manifest import Manifest, Segment, Source, Traits, read_manifest
 from gateaudit.store.plan import Probe
-from gateaudit.store.schema import INNER_COLUMNS, REJECT_COLUMNS, STORED_COLUMNS
+from gateaudit.store.schema import INNER_COLUMNS, OWN_MESSAGE, REJECT_COLUMNS, STORED_COLUMNS
 from gateaudit.store.segments import is_intact, scan_sql
 from gateaudit.store.source_facts import source_facts, traffic_sql
 
@@ -258,6 +258,7 @@ class Snapshot:
                 WHERE {_arrived_in(self.time_range).is_not_false()};
             CREATE VIEW rejects AS
                 SELECT file, line, reason FROM all_rejects JOIN sources USING (source)
+                WHERE {column("reason").ne(OWN_MESSAGE)}
             """,
             facts=sources,
         )
