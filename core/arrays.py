@@ -24,3 +24,12 @@ def columns_of(table: pa.Table) -> Columns:
         name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         for name, column in zip(table.column_names, table.columns, strict=True)
     }
+
+
+def where(columns: Columns, wanted: Flags) -> Columns:
+    if wanted.all():
+        return dict(columns)
+    if not wanted.any():
+        return {name: column[:0] for name, column in columns.items()}
+    mask = pa.array(wanted)
+    return {name: column.filter(mask) for name, column in columns.items()}

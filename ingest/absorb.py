@@ -32,12 +32,15 @@ def absorb(store: Transaction, reads: Sequence[Read], written: Written, void: se
                 update={"damage": source.damage}
             )
             continue
-        if stored and read.first_record < stored.records:
+        if stored and (
+            read.first_record < stored.records or (stored.unanswered and not read.is_unchanged)
+        ):
             replaced.append((source.number, read.first_record, _LAST_RECORD))
         if not stored and read.first_record:
             forked.add(source.number)
         if traits := written.traits.get(source.number):
             source.traits = source.traits | traits if stored else traits
+        source.notes = sorted({*source.notes, *written.notes.get(source.number, ())})
         source.waiting |= source.number in written.waiting
         manifest.sources[source.number] = source
     kept = [read for read in reads if read.trusted]

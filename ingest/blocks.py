@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -10,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import flags
-from gateaudit.ingest.capture.capturer import FILE_FACTS, Capturer
+from gateaudit.ingest.capture.capturer import FILE_FACTS
 from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records
 from gateaudit.ingest.parse.reader import Layout
+from gateaudit.ingest.sorting import Sorted
 from gateaudit.store.manifest import COUNTED_COLUMNS, Segment, Traits
 from gateaudit.store.schema import LOGGED_IF_SEEN
 from gateaudit.store.segments import SegmentWriter
@@ -30,10 +32,13 @@ class Written:
     segments: list[Segment] = field(default_factory=list)
     traits: dict[int, Traits] = field(default_factory=dict)
     waiting: set[int] = field(default_factory=set)
+    notes: dict[int, set[str]] = field(default_factory=dict)
 
     def add(self, other: "Written") -> None:
         self.segments += other.segments
         self.waiting |= other.waiting
+        for source, notes in other.notes.items():
+            self.notes[source] = self.notes.get(source, set()) | notes
         for source, traits in other.traits.items():
             self.traits[source] = self.traits[source] | traits if source in self.traits else traits
 
@@ -47,10 +52,14 @@ class _Block:
 
 class BlockWriter:
     def __init__(
-        self, capturer: Capturer, writer: SegmentWriter, capture: int, threads: int | None
+        self,
+        sort: Callable[[Records, Layout], Sorted],
+        writer: SegmentWriter,
+        capture: int,
+        threads: int | None,
     ) -> None:
-        """`capture` is the version of the plan that the capturer follows."""
-        self._capturer, self._writer, self._capture = capturer, writer, capture
+        """`capture` is the version of the plan that `sort` follows."""
+        self._sort, self._writer, self._capture = sort, writer, capture
         self._threads = threads or min(os.cpu_count() or 1, MOST_THREADS)
         self._pool = ThreadPoolExecutor(self._threads)
         self._filling: dict[Layout, _Block] = {}
@@ -89,15 +98,19 @@ class BlockWriter:
     def _write(self, batches: list[Records], layout: Layout) -> Written:
         block = pa.concat_batches(batches)
         batches.clear()
-        captured = self._capturer.capture(block, layout)
-        written = Written()
-        for table in captured.requests:
+        found, written = self._sort(block, layout), Written()
+        for requests in found.requests:
+            table = requests.table
             stored = table.drop_columns([each for each in FILE_FACTS if each in table.column_names])
             stored = stored.append_column(
                 "capture", pa.array(np.full(len(table), self._capture, np.int32))
             )
-            written.add(Written([self._writer.write("requests", stored)], _traits(table)))
-        rejects = captured.rejects
+            traits = _traits(table, requests.mapped_fields)
+            notes = dict.fromkeys(traits, requests.notes) if requests.notes else {}
+            written.add(Written([self._writer.write("requests", stored)], traits, notes=notes))
+        if not found.others:
+            return written
+        rejects = pa.concat_tables(found.others)
         if self._writer.durable:
             # A temporary store has no next run for the line to wait for.
             unfinished = pc.equal(rejects["reason"], MARK_REASONS[Mark.OPEN])
@@ -123,7 +136,7 @@ def filled_by_source(table: pa.Table) -> dict[int, Counter[str]]:
     }
 
 
-def _traits(table: pa.Table) -> dict[int, Traits]:
+def _traits(table: pa.Table, mapped_fields: set[str]) -> dict[int, Traits]:
     sources = table["source"].to_numpy()
     starts = np.flatnonzero(np.diff(sources, prepend=-1))
 
@@ -150,5 +163,7 @@ def _traits(table: pa.Table) -> dict[int, Traits]:
                 lists = column(f"{side}_header_names")[start:end].unique().cast(pa.string())
                 names = pc.split_pattern(lists, ",").flatten().unique()[:_MOST_SEEN_HEADERS]
                 own[f"{side}_headers"] = set(names.to_pylist()) - {""}
-        found[int(sources[start])] = Traits(**own, filled=filled[int(sources[start])])
+        found[int(sources[start])] = Traits(
+            **own, mapped_fields=mapped_fields, filled=filled[int(sources[start])]
+        )
     return found

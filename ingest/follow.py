@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import cast
 
 from gateaudit.core.errors import InputError
-from gateaudit.ingest.inputs import LogFile, find_logs, names_before_rotation
+from gateaudit.ingest.inputs.buckets import is_url
+from gateaudit.ingest.inputs.files import LogFile, find_files, names_before_rotation
+from gateaudit.ingest.inputs.interface import Stamp
 
 INTERVAL_S = 1.0
 _MOST_HELD_OPEN = 200
 # A server goes on writing to a file that was moved away until it is told to reopen its log.
 _HELD_AFTER_MOVE_S = 300
-
-Stamp = tuple[int, int, int]
 
 
 class Follower:
@@ -31,6 +31,8 @@ class Follower:
         self, arguments: Sequence[str], store: Path, notify: Callable[[str], None]
     ) -> None:
         """Make this before the first ingest, so that a rotation during that is noticed."""
+        if any(map(is_url, arguments)):
+            raise InputError("--follow is for local files: for a bucket, repeat the ingest")
         self._arguments, self._store, self._notify = arguments, store.resolve(), notify
         self._held: dict[int, tuple[LogFile, float]] = {}
         self._seen: dict[str, Stamp] = {}
@@ -75,7 +77,7 @@ class Follower:
         for argument in self._arguments:
             # During rotation a file is missing for a moment.
             with suppress(InputError):
-                logs += find_logs([argument], skip=self._store)
+                logs += find_files(argument, self._store, [])
         # One that is gone by the time it is read must not stop the others.
         return [replace(each, named=False) for each in logs]
 
@@ -86,7 +88,7 @@ class Follower:
             held = self._held.get(stamp[0])
             with suppress(OSError):
                 descriptor = (
-                    held[0].descriptor if held else os.open(stamps[stamp].path, os.O_RDONLY)
+                    held[0].descriptor if held else os.open(stamps[stamp].name, os.O_RDONLY)
                 )
                 self._held[stamp[0]] = replace(stamps[stamp], descriptor=descriptor), now
         for inode, (log, listed_at) in list(self._held.items()):
@@ -102,7 +104,7 @@ class Follower:
         was, self._unsettled[log.name] = self._unsettled.get(log.name), stamp
         with suppress(OSError):
             # Compressing an old file keeps its time of last writing.
-            return was == stamp and log.path.stat().st_mtime >= self._started - INTERVAL_S
+            return was == stamp and Path(log.name).stat().st_mtime >= self._started - INTERVAL_S
         return False
 
     def _notice_truncation(

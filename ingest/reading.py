@@ -3,23 +3,29 @@
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import Database
 from gateaudit.core.times import Span
-from gateaudit.ingest import unknown
 from gateaudit.ingest.blocks import BlockWriter, Written
 from gateaudit.ingest.capture.capturer import Capturer
-from gateaudit.ingest.detect import Detected, Detector, sample
+from gateaudit.ingest.detection import unknown
+from gateaudit.ingest.detection.detector import Detector
+from gateaudit.ingest.detection.tables import HeaderLayouts, parts_by_header
+from gateaudit.ingest.detection.wrapping import Detected, Wrapping
 from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.framing.lines import read_lines
 from gateaudit.ingest.framing.records import MARK_REASONS, MAX_RECORD_BYTES, Mark, Records
 from gateaudit.ingest.framing.tables import PARQUET_MAGIC, read_parquet
-from gateaudit.ingest.inputs import STDIN, ByteStream, LogFile, UnreadableError
+from gateaudit.ingest.inputs.buckets import downloading_ahead, is_url
+from gateaudit.ingest.inputs.files import STDIN, LogFile
+from gateaudit.ingest.inputs.interface import Input, UnreadableError
+from gateaudit.ingest.inputs.streams import ByteStream
 from gateaudit.ingest.overlap.chunks import (
     Overlap,
     chunked,
@@ -29,16 +35,16 @@ from gateaudit.ingest.overlap.chunks import (
     is_open,
     opening_of,
     peek,
+    without_unanswered,
 )
-from gateaudit.ingest.parse.reader import Layout
 from gateaudit.ingest.settings import ReadSettings
+from gateaudit.ingest.sorting import sort_records
 from gateaudit.store.manifest import Source
 from gateaudit.store.plan import Capture, Reading
 from gateaudit.store.segments import SegmentWriter
 
 # In a plain file with more stored chunks than this, only the first and the last are compared.
 _SEEK_PAST_CHUNKS = 64
-_HEAD_BYTES = 1 << 16
 
 Progress = Callable[[str, int], None]
 """Called with a file's name and the number of its bytes newly read."""
@@ -46,7 +52,7 @@ Progress = Callable[[str, int], None]
 
 @dataclass(frozen=True)
 class Job:
-    logs: Sequence[tuple[int, LogFile]]
+    logs: Sequence[tuple[int, Input]]
     """Each with the number that it gets if it is a new source."""
     known: dict[str, list[Source]]
     """Stored sources by their head."""
@@ -62,7 +68,7 @@ class Job:
 class Read:
     """What one file brought."""
 
-    log: LogFile
+    log: Input
     source: Source
     first_record: int = 0
     """Where its new records start. Any stored ones from there on are replaced."""
@@ -82,15 +88,17 @@ class Read:
 class Outcome:
     reads: list[Read] = field(default_factory=list)
     written: Written = field(default_factory=Written)
-    postponed: list[LogFile] = field(default_factory=list)
+    postponed: list[Input] = field(default_factory=list)
     """Files that would add the same rows as another in this job. They wait until it is stored."""
+    without_requests: list[Input] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def read_logs(job: Job, progress: Progress | None = None) -> Outcome:
     with ExitStack() as resources:
         reader = _LogReader(job, resources, progress)
-        for number, log in job.logs:
+        logs = resources.enter_context(closing(downloading_ahead([log for _, log in job.logs])))
+        for (number, _), log in zip(job.logs, logs, strict=True):
             reader.read(number, log)
         return reader.finish()
 
@@ -99,8 +107,8 @@ def read_logs(job: Job, progress: Progress | None = None) -> Outcome:
 class _Pipeline:
     """What reads all the logs that share their settings."""
 
-    formats: Sequence[Definition]
     detector: Detector
+    headers: HeaderLayouts
     blocks: BlockWriter
 
 
@@ -126,17 +134,15 @@ class _LogReader:
             job, keep = self._job, self._resources.enter_context
             database = keep(Database(threads=1, timezone=reading.timezone or "UTC"))
             capturer = Capturer(database, reading, job.plan, job.hash_key)
-            blocks = keep(
-                closing(BlockWriter(capturer, job.writer, job.settings.capture, job.threads))
-            )
-            formats = job.settings.formats(reading)
-            self._pipelines[reading] = _Pipeline(formats, Detector(formats, database), blocks)
+            detector = Detector(job.settings.formats(reading), database)
+            sort = partial(sort_records, capturer=capturer, finder=detector.finder)
+            blocks = keep(closing(BlockWriter(sort, job.writer, job.settings.capture, job.threads)))
+            self._pipelines[reading] = _Pipeline(detector, HeaderLayouts(detector.finder), blocks)
         return self._pipelines[reading]
 
-    def read(self, number: int, log: LogFile) -> None:
-        path = log.label if log.name == STDIN else LogFile(str(log.path), log.named).label
+    def read(self, number: int, log: Input) -> None:
         source = Source(
-            number=number, file=log.label, path=path, stamp=log.stamp(), span=self._job.span
+            number=number, file=log.label, path=log.location, stamp=log.stamp(), span=self._job.span
         )
         try:
             self._read(Read(log, source))
@@ -145,12 +151,12 @@ class _LogReader:
         except UnreadableError as error:
             if log.named:
                 raise
-            source.damage = f"it cannot be read: {str(error).rpartition(': ')[2]}"
+            source.damage = f"it cannot be read: {error.cause}"
             self._outcome.reads.append(Read(log, source, trusted=False))
 
     def _read(self, read: Read) -> None:
         job, log, source = self._job, read.log, read.source
-        stream = ByteStream(log)
+        stream, unanswered = ByteStream(log), list[Records]()
         with closing(stream.chunks()) as raw:
             head = _first_bytes(raw)
             source.opening = opening_of(head, job.hash_key) if job.writer.durable else ""
@@ -159,15 +165,24 @@ class _LogReader:
             pipeline = self._pipeline(source.reading)
             detected = _detect(pipeline.detector, log, head)
             if detected is None:
-                self._not_a_log(read, head, stream, pipeline.formats)
+                self._not_a_log(read, head, stream, pipeline.detector.finder.formats)
                 return
-            source.format, source.notes = detected.label, list(detected.layout.notes)
+            source.format = detected.label
             source.logs_query = detected.layout.definition.logs_query
-            first, chunks = peek(chunked(detected.framing(itertools.chain([head], raw))))
+            batches = detected.records(
+                itertools.chain([head], raw), pipeline.detector.finder.database
+            )
+            if detected.layout.definition.halves:
+                batches = without_unanswered(batches, unanswered)
+            first, chunks = peek(chunked(batches))
             if first is None:
                 return
             source.head = head_of(first, job.hash_key)
             self._store_new_records(read, pipeline, detected, stream, first, chunks)
+        if not read.is_unchanged:
+            read.source.unanswered = bool(unanswered)
+            for batch in unanswered:
+                pipeline.blocks.add(detected.layout, read.source.number, read.source.records, batch)
         read.source.damage = stream.damage or read.source.damage
         read.trusted = stream.trusted
         self._outcome.reads.append(read)
@@ -175,15 +190,20 @@ class _LogReader:
     def _not_a_log(
         self, read: Read, head: bytes, stream: ByteStream, formats: Sequence[Definition]
     ) -> None:
-        log, notes = read.log, self._outcome.notes
+        log = read.log
+
+        def skip(why: str) -> None:
+            self._outcome.notes.append(f"{log.label}: {why}")
+            self._outcome.without_requests.append(log)
+
         if stream.damage:
             read.source.damage = stream.damage
         elif unknown.holds_no_requests(head, formats):
-            return notes.append(f"{log.label}: the file is empty")
+            return skip("the file is empty")
         elif unknown.is_error_log(head) and len(self._job.logs) > 1:
-            return notes.append(f"{log.label}: skipped, as it is an error log")
+            return skip("skipped, as it is an error log")
         elif self._job.writer.durable and unknown.is_first_line_unfinished(head):
-            return notes.append(f"{log.label}: its unfinished only line waits for the next run")
+            return skip("its unfinished only line waits for the next run")
         elif log.named:
             raise InputError(f"{log.label}: {unknown.why_unknown(head, formats)}")
         else:
@@ -215,8 +235,8 @@ class _LogReader:
             self._claim(read, digest(first))
         for each in stale.candidates:
             self._claim(read, each.number)
-        if detected.framing is read_lines and not stream.compressed and not stale.candidates:
-            stream, chunks = _jump(overlap, stream, first) or (stream, chunks)
+        if detected.is_plain and not stream.compressed and not stale.candidates:
+            chunks = _jump(overlap, stream, first) or chunks
         record = sum(count for count, _, _ in overlap.digests)
         skipping, reported, layout = bool(usable), 0, detected.layout
         for chunk in chunks:
@@ -233,14 +253,14 @@ class _LogReader:
                 if read.is_unchanged or read.first_record == record + start:
                     self._claim(read, read.source.number)
                 read.is_unchanged = False
-                _note_lost_text(read.source, chunk[start:])
-            parts = list(_by_layout(chunk, layout, pipeline.detector))
-            for begin, end, layout in parts:
-                if (begin := max(begin, start)) < end:
-                    pipeline.blocks.add(
-                        layout, read.source.number, record + begin, chunk[begin:end]
-                    )
-            record += len(chunk)
+                _note_lost_text(read.source, chunk["mark"].to_numpy()[start:])
+            start += record
+            for header, part in parts_by_header(chunk):
+                layout = pipeline.headers.under(header, part, layout) if header else layout
+                if (stored := max(start - record, 0)) < len(part):
+                    new = part[stored:] if stored else part
+                    pipeline.blocks.add(layout, read.source.number, record + stored, new)
+                record += len(part)
             read.source.open = is_open(chunk)
             self._progress(read.log.label, stream.position - reported)
             reported = stream.position
@@ -262,30 +282,17 @@ def serves(source: Source, settings: ReadSettings, span: Span) -> bool:
     return settings.is_settled(source) and source.span[0] <= span[0] and span[1] <= source.span[1]
 
 
-def _detect(detector: Detector, log: LogFile, head: bytes) -> Detected | None:
+def _detect(detector: Detector, log: Input, head: bytes) -> Detected | None:
     if not head.startswith(PARQUET_MAGIC):
         try:
-            return detector.detect(head[:_HEAD_BYTES]) or detector.detect(head)
+            return detector.detect(head)
         except InputError as error:
             raise InputError(f"{log.label}: {error}") from None
     if log.name == STDIN:
         raise InputError("Parquet cannot be read from standard input: give the file's name")
-    rows = partial(read_parquet, log.readable_path, detector.database)
-    layout = detector.layout_of(sample(itertools.islice(rows(), 1)))
-    return Detected(layout, lambda _: rows(), "Parquet") if layout else None
-
-
-def _by_layout(
-    chunk: Records, layout: Layout, detector: Detector
-) -> Iterator[tuple[int, int, Layout]]:
-    """The parts of a chunk between its header rows, each with the layout that its header gives."""
-    begin = 0
-    for position in np.flatnonzero(chunk["mark"].to_numpy() == Mark.HEADER).tolist():
-        yield begin, position, layout
-        header, *rows = chunk["text"][position : position + 3].to_pylist()
-        found = detector.table_layout(header, rows)
-        begin, layout = position, found[0] if found else replace(layout, readers=())
-    yield begin, len(chunk), layout
+    rows = partial(read_parquet, log.open, detector.finder.database)
+    first = next(rows(), None)
+    return first and detector.inside(Wrapping(lambda chunks, stamps: rows(), "Parquet"), first)
 
 
 def _first_bytes(raw: Iterator[bytes]) -> bytes:
@@ -302,24 +309,21 @@ def _first_bytes(raw: Iterator[bytes]) -> bytes:
     return b"".join(parts)
 
 
-def _jump(
-    overlap: Overlap, stream: ByteStream, first: Records
-) -> tuple[ByteStream, Iterator[Records]] | None:
+def _jump(overlap: Overlap, stream: ByteStream, first: Records) -> Iterator[Records] | None:
     """Seeks to the last stored chunk of a long file, if it is where and what it should be."""
     source = max(overlap.candidates, key=lambda each: len(each.chunks), default=None)
     if not source or len(source.chunks) <= _SEEK_PAST_CHUNKS or not stream.log.stamp():
         return None
     passed = source.chunks[:-1]
     lines = sum(count for count, _, _ in passed)
-    tail = ByteStream(stream.log)
-    batches = read_lines(tail.chunks(lines + sum(size for _, size, _ in passed)), lines + 1)
+    batches = read_lines(stream.chunks(lines + sum(size for _, size, _ in passed)), lines + 1)
     last, chunks = peek(chunked(batches))
     if last is None or not continues(source, 0, first):
         return None
     if not continues(source, len(passed), last):
         return None
     overlap.candidates, overlap.digests = [source], list(passed)
-    return tail, chunks
+    return chunks
 
 
 def _resume(read: Read, overlap: Overlap, chunk: Records) -> int:
@@ -341,6 +345,8 @@ def _resume(read: Read, overlap: Overlap, chunk: Records) -> int:
 
 def _has_moved(source: Source) -> bool:
     """After rotation the old name holds another log, so `file:line` must follow the content."""
+    if is_url(source.path):
+        return False
     now = LogFile(source.path, named=False).stamp()
     return not (now and source.stamp and now[0] == source.stamp[0] and now[1] >= source.stamp[1])
 
@@ -348,9 +354,10 @@ def _has_moved(source: Source) -> bool:
 _TOO_LONG = f"a line {MARK_REASONS[Mark.TOO_LONG]} and was not checked"
 
 
-def _note_lost_text(source: Source, chunk: Records) -> None:
+def _note_lost_text(source: Source, marks: NDArray[np.int8]) -> None:
     """Text that was lost may have held any number of requests, so the whole source is marked."""
-    marks = chunk["mark"].to_numpy()
+    if marks.max() < Mark.TOO_LONG:
+        return
     if Mark.TOO_LONG in marks:
         source.damage = _TOO_LONG
     elif Mark.CUT_DOCUMENT in marks:

@@ -11,12 +11,14 @@ from gateaudit.core.times import TimeRange
 from gateaudit.core.workers import Workers
 from gateaudit.ingest.absorb import absorb
 from gateaudit.ingest.blocks import Written
-from gateaudit.ingest.inputs import Log, LogFile, find_logs
+from gateaudit.ingest.inputs import Log, find_logs
+from gateaudit.ingest.inputs.buckets import BucketObject, is_gone, is_url
+from gateaudit.ingest.inputs.interface import Input
 from gateaudit.ingest.reading import Job, Outcome, Progress, Read, read_logs, serves
 from gateaudit.ingest.settings import ReadSettings
 from gateaudit.ingest.upkeep import keep_up
 from gateaudit.store.manifest import Manifest, Source
-from gateaudit.store.plan import Capture, ReadOptions
+from gateaudit.store.plan import Capture, Reading, ReadOptions
 from gateaudit.store.segments import is_intact
 from gateaudit.store.transaction import Transaction, transaction
 
@@ -69,10 +71,10 @@ def ingest(
         for number in _sources_with_damaged_segments(open_store):
             manifest.sources[number].incomplete = True
         current = [each for each in manifest.sources.values() if serves(each, settings, span)]
-        queue = _changed(queue, current, result)
+        queue = _changed(queue, current, manifest, result)
         if _forget_failures(manifest, []) | (not queue and len(manifest.captures) > versions):
             open_store.commit()
-        clashed: list[LogFile] = []
+        clashed: list[Input] = []
         while queue:
             batch, queue = _next_round(queue)
             numbered = list(enumerate(batch, manifest.next_source))
@@ -96,6 +98,7 @@ def ingest(
             queue = clashed + queue
             if not queue:
                 _refuse_if_nothing_was_readable(manifest, result)
+                _refuse_unknown_fields(manifest, settings, result)
             open_store.commit()
         result.notes += [
             f"{source.file} was not read again, since that would lose what it was first ingested "
@@ -118,20 +121,29 @@ def _sources_with_damaged_segments(store: Transaction) -> set[int]:
     }
 
 
-def _changed(logs: Sequence[LogFile], sources: Sequence[Source], result: Ingested) -> list[LogFile]:
+def _changed(
+    logs: Sequence[Input], sources: Sequence[Source], manifest: Manifest, result: Ingested
+) -> list[Input]:
     """Leaves out files that nothing has touched since they were read."""
     current = {(each.path, each.stamp): each for each in sources if each.stamp and each.head}
+    numbered, empty = {each.number: each for each in sources}, set()
+    for location, (stamp, number) in manifest.idle_objects.items():
+        if number is None:
+            empty.add((location, stamp))
+        elif number in numbered:
+            current[location, stamp] = numbered[number]
     changed = []
     for log in logs:
-        if source := current.get((str(log.path), log.stamp() or (0, 0, 0))):
+        key = log.location, log.stamp() or (0, 0, 0)
+        if source := current.get(key):
             result.formats[source.format] += 1
             result.sources.add(source.number)
-        else:
+        elif key not in empty:
             changed.append(log)
     return changed
 
 
-def _next_round(queue: list[LogFile]) -> tuple[list[LogFile], list[LogFile]]:
+def _next_round(queue: list[Input]) -> tuple[list[Input], list[Input]]:
     size = 0
     for count, log in enumerate(queue, 1):
         size += (log.stamp() or (0, 0, 0))[1]
@@ -147,7 +159,7 @@ def _by_head(manifest: Manifest) -> dict[str, list[Source]]:
     return known
 
 
-def _absorb(store: Transaction, outcomes: Sequence[Outcome], result: Ingested) -> list[LogFile]:
+def _absorb(store: Transaction, outcomes: Sequence[Outcome], result: Ingested) -> list[Input]:
     """Returns the files that must be read again, now that one like them is stored."""
     written, postponed, reads = Written(), [], []
     for outcome in outcomes:
@@ -164,10 +176,25 @@ def _absorb(store: Transaction, outcomes: Sequence[Outcome], result: Ingested) -
     kept = [read for read in reads if changes[read.target] == (not read.is_unchanged)]
     _forget_failures(store.manifest, kept)
     result.repeated += absorb(store, kept, written, void)
+    idle: list[tuple[Input, int | None]] = [(e, None) for o in outcomes for e in o.without_requests]
+    idle += [(e.log, e.source.number) for e in reads if e.trusted and e.source.number not in void]
+    _remember_idle_objects(store.manifest, idle)
     for read in (each for each in reads if each.source.number not in void):
         result.formats[read.source.format] += 1
         result.sources.add(read.source.number)
     return postponed
+
+
+def _remember_idle_objects(manifest: Manifest, logs: list[tuple[Input, int | None]]) -> None:
+    """An empty object, or a copy of another, has no source to say that it was downloaded."""
+    for log, number in logs:
+        source = None if number is None else manifest.sources.get(number)
+        if not isinstance(log, BucketObject):
+            continue
+        if source and (source.path, source.stamp) == (log.location, log.stamp()):
+            manifest.idle_objects.pop(log.location, None)
+        else:
+            manifest.idle_objects[log.location] = log.stamp(), number
 
 
 def _forget_failures(manifest: Manifest, reads: Sequence[Read]) -> bool:
@@ -180,11 +207,31 @@ def _forget_failures(manifest: Manifest, reads: Sequence[Read]) -> bool:
         source.number
         for source in manifest.sources.values()
         if source.damage and not source.pruned and source.number not in in_use
-        if source.path in paths or not os.path.lexists(source.path)
+        if source.path in paths or _is_gone(source.path)
     ]
     for number in ended:
         del manifest.sources[number]
     return bool(ended)
+
+
+def _is_gone(location: str) -> bool:
+    return is_gone(location) if is_url(location) else not os.path.lexists(location)
+
+
+def _refuse_unknown_fields(manifest: Manifest, settings: ReadSettings, result: Ingested) -> None:
+    """A field may be missing from many lines, or from a quiet hour's file, but not from all."""
+    found: dict[Reading, set[str]] = {}
+    for source in manifest.sources.values():
+        if source.traits.filled["time"]:
+            found.setdefault(source.reading, set()).update(source.traits.mapped_fields)
+    readings = {manifest.sources[n].reading: n for n in result.sources if n in manifest.sources}
+    for reading in found.keys() & readings.keys():
+        own = settings.formats(reading)[0]
+        for missing in sorted(set(own.mapped) - found[reading])[:1]:
+            raise InputError(
+                f"{manifest.sources[readings[reading]].file}: the mapping reads {missing} from "
+                f"{' or '.join(own.fields[missing])}, but the log has no such field"
+            )
 
 
 def _refuse_if_nothing_was_readable(manifest: Manifest, result: Ingested) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from gateaudit.core.times import zone_named
 from gateaudit.ingest.formats.custom import candidate_formats, is_built_in
 from gateaudit.ingest.formats.definition import Definition, built_in, named
-from gateaudit.ingest.inputs import names_before_rotation
+from gateaudit.ingest.inputs.files import names_before_rotation
 from gateaudit.store.hashing import hash_of
 from gateaudit.store.manifest import Manifest, Source
 from gateaudit.store.plan import DETECT, Reading, ReadOptions

@@ -40,7 +40,8 @@ def rule_document(entry: DescribedRule) -> Iterator[Block]:
 def formats_document(catalogue: FormatCatalogue) -> Iterator[Block]:
     yield Table.of(map(vars, catalogue.formats), name="format", title="what it reads")
     yield ""
-    yield "Any of them may be in Docker, Kubernetes, CloudWatch or syslog wrapping, gzip or zstd."
+    yield "Any of them may be compressed, wrapped by Docker, Kubernetes or syslog, or be a field of"
+    yield "a JSON or CSV export, as from the journal, CloudWatch, Loki, Kibana, Splunk or Datadog."
     yield (
         "For another layout, --log-format takes an nginx or Apache format string, or a mapping file"
     )

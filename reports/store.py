@@ -13,6 +13,7 @@ from gateaudit.store.snapshot import Snapshot
 _WANTED = {
     "caller": "the API key or consumer name, for limits by caller and for retries",
     "client_ip": "the client's address, for limits by address",
+    "path": "the path, for limits and findings by route",
     "status": "the status, to compare a replay with what happened",
     "duration_ms": "the request time, to tell arrival from completion",
     "request_header_names": "request headers, for conventions and idempotency",
@@ -93,5 +94,7 @@ def ingest_document(ingested: Ingested, snapshot: Snapshot) -> Iterator[Block]:
     yield f"Read {counted(ingested.files, 'file')}{formats and ': ' + formats}"
     yield f"Added {counted(ingested.added, 'request')}{repeated}"
     yield f"The store holds {extent_line(snapshot)}"
+    if messages := health_of(snapshot).gateway_messages:
+        yield f"Set apart: {counted(messages, 'message')} of the gateway itself"
     yield from rejected_blocks(snapshot)
     yield from problem_blocks(lacks(snapshot), "For a full audit, also log")

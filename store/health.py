@@ -4,14 +4,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from gateaudit.core.sql import literal
+from gateaudit.core.sql import column, literal
 from gateaudit.core.times import ALL_TIME
 from gateaudit.store.manifest import Source
-from gateaudit.store.schema import STDERR_MESSAGE
+from gateaudit.store.schema import NEIGHBOURS_MESSAGE, OWN_MESSAGE, STDERR_MESSAGE, UNREAD
 from gateaudit.store.snapshot import Snapshot
 
 MAX_REJECTED_SHARE = 0.01
 _MOST_NAMED_FILES = 5
+_NO_REQUESTS = (STDERR_MESSAGE, NEIGHBOURS_MESSAGE, OWN_MESSAGE)
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,18 @@ class Rejected:
     lines: int
     file: str
     first_line: int
+
+
+@dataclass(frozen=True)
+class Unread:
+    cause: str
+    requests: int
+    file: str
+    first_line: int
+
+    def __str__(self) -> str:
+        count = f"{self.requests:,} requests have" if self.requests > 1 else "1 request has"
+        return f"{self.file}:{self.first_line}: {count} {self.cause}; it was left empty"
 
 
 def health_of(snapshot: Snapshot) -> "Health":
@@ -48,6 +61,28 @@ class Health:
     def rejected_lines(self) -> int:
         return sum(each.lines for each in self.rejected)
 
+    @cached_property
+    def gateway_messages(self) -> int:
+        if not any(each.kind == "rejects" for each in self._snapshot.segments):
+            return 0
+        query = f"SELECT count(*) AS lines FROM all_rejects WHERE reason = {literal(OWN_MESSAGE)}"
+        return int(self._snapshot.database.row(query)["lines"])
+
+    @cached_property
+    def unread(self) -> list[Unread]:
+        """The values that requests were logged with, but are stored without."""
+        if "unread" not in self._snapshot.columns:
+            return []
+        found = self._snapshot.database.rows(
+            """
+            SELECT cause, count(*) AS requests, unnest(min({'file': file, 'first_line': line}))
+            FROM (SELECT file, line, unnest(string_split(unread, ',')) AS cause FROM traffic)
+            GROUP BY cause
+            ORDER BY requests DESC, cause
+            """
+        )
+        return [Unread(UNREAD[each.pop("cause")], **each) for each in found]
+
     @property
     def damage(self) -> list[str]:
         """The segments that could not be read."""
@@ -72,10 +107,11 @@ class Health:
                 notes.append("its last line is unfinished, and waits for the next run")
             for note in notes:
                 files.setdefault(note, []).append(source.file)
-        return [
+        assumed = [
             f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {note}"
             for note, names in files.items()
         ]
+        return [*assumed, *map(str, self.unread)]
 
     @cached_property
     def problems(self) -> list[str]:
@@ -116,7 +152,7 @@ class Health:
             WITH rejected AS (
                 SELECT source, count(*) AS lines, min((line, reason)) AS first
                 FROM all_rejects
-                WHERE reason <> {literal(STDERR_MESSAGE)}
+                WHERE {~column("reason").is_in(_NO_REQUESTS)}
                 GROUP BY source
             )
             SELECT source, file, lines, first, lines + coalesce(requests, 0) AS total

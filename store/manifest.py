@@ -37,6 +37,8 @@ class Traits(_Entry):
     has_bodies: bool = False
     request_headers: set[str] = set()
     response_headers: set[str] = set()
+    mapped_fields: set[str] = set()
+    """Those that the user's mapping names and the log has."""
     filled: Counter[str] = Field(default_factory=Counter)
     """In how many requests each of `COUNTED_COLUMNS`, and each probed field, has a value."""
 
@@ -73,6 +75,8 @@ class Source(_Entry):
     """Records, bytes and checksum of each part, to tell how much of a file is already stored."""
     open: bool = False
     """Its last record had no line end, so it is read again if the file grows."""
+    unanswered: bool = False
+    """It has rows after its last record: requests whose answers the log did not have yet."""
     waiting: bool = False
     """That last record could not be read yet, and was left for the next run."""
     damage: str | None = None
@@ -126,6 +130,8 @@ class Manifest(_Entry):
     """Which release's built-in masks are part of that."""
     formats: dict[str, list[str]] = {}
     """Users' own log formats as JSON, by a digest."""
+    idle_objects: dict[str, tuple[tuple[int, int, int], int | None]] = {}
+    """Objects in buckets that brought nothing new: their stamp, and the source that they repeat."""
     retired: dict[str, float] = {}
     """Segments that were replaced, and until when readers may still hold them."""
 

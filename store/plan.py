@@ -33,12 +33,13 @@ class Probe:
     - `hash`: a keyed hash of all of them, to compare with other requests;
     - `rest`: a keyed hash of the body without them, if it has any of them;
     - `test`: whether `pattern` matches the first that is present;
+    - `digest`: the same for its fingerprint, so that a policy need not hold a secret;
     - `echo`: whether the response repeats this request header, or for `response` the credential;
     - `find`: where `pattern` occurs in the `response` or the `url`, or NULL.
     """
 
     part: Part
-    keep: Literal["value", "name", "number", "hash", "rest", "test", "echo", "find"]
+    keep: Literal["value", "name", "number", "hash", "rest", "test", "digest", "echo", "find"]
     names: tuple[str, ...] = ()
     pattern: str = ""
 
@@ -49,7 +50,9 @@ class Probe:
     @property
     def kind(self) -> str:
         """The SQL type of its column."""
-        return {"test": "BOOLEAN", "echo": "BOOLEAN", "number": "DOUBLE"}.get(self.keep, "VARCHAR")
+        if self.keep in ("test", "digest", "echo"):
+            return "BOOLEAN"
+        return "DOUBLE" if self.keep == "number" else "VARCHAR"
 
     @staticmethod
     def keeps_text(column: str) -> bool:

@@ -33,6 +33,18 @@ NEIGHBOURS_MESSAGE = "is a message of another program, such as systemd or a cont
 OWN_MESSAGE = "is a message of the gateway itself"
 """Such a line is stored with the rejected ones, so that it has a time, but is not one of them."""
 
+UNREAD = {
+    "address": "a client address that is neither an IP address nor a host's name",
+    "duration": "a duration that is no number, is in another unit, or is over 30 days",
+    "duration_comma": "a duration whose comma could be a decimal sign or group thousands",
+    "duration_unit": "a duration with no unit: name it in a mapping, such as `duration_ms: FIELD`",
+    "host": "a host that is no name or address",
+    "request": "a method or a request line that is not HTTP",
+    "size": "a size that is no whole number",
+    "status": "a status that is no HTTP status code",
+}
+"""In `unread`, joined by commas: the values that the log has, but that could not be read."""
+
 STORED_COLUMNS = {
     "source": "INTEGER",
     "capture": "INTEGER",
@@ -84,6 +96,7 @@ STORED_COLUMNS = {
     "response_keys": "VARCHAR",
     "response_has_bom": "BOOLEAN",
     "response_is_utf8": "BOOLEAN",
+    "unread": "VARCHAR",
 }
 REJECT_COLUMNS = {
     "source": "INTEGER",

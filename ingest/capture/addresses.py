@@ -16,11 +16,12 @@ def addresses(inputs: Inputs, trusted_proxies: int, secrets: str) -> dict[str, S
     position = (call("len", hops) - trusted_proxies + when(address.is_null(), 1, 0)).shared()
 
     def hop(number: Sql | int, forms: str) -> Sql:
-        text = call("trim", hops.item(call("greatest", number, 1))).shared()
+        # IIS writes a plus sign for each space.
+        text = call("trim", hops.item(call("greatest", number, 1)), " +").shared()
         return (
             lowered_unless_secret(text, secrets)
             .substitute(r"^\[([^\]]*)\](?::\d+)?$|^([\d.]+):\d+$", r"\1\2")
-            .substitute(r"^::ffff:(\d+\.)", r"\1")
+            .substitute(r"^::ffff:(\d+\.)|%\w+$", r"\1")
             .extract(f"^({forms})$")
         )
 

@@ -17,7 +17,7 @@ from gateaudit.core.sql import (
     literal,
     when,
 )
-from gateaudit.ingest.capture import bodies, search
+from gateaudit.ingest.capture import bodies, search, unread
 from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED, SCHEME, claim
 from gateaudit.ingest.capture.credentials import own_credentials
 from gateaudit.ingest.capture.limit_headers import advertised_columns
@@ -94,6 +94,7 @@ class RowCapture:
             "time_us": fields.arrival_us,
             "duration_ms": fields.duration_us / 1000,
             **fields.time_facts(),
+            **{unread.PREFIX + name: cause for name, cause in fields.unread().items()},
             "request": text("request"),
             "method": text("method"),
             "target": text("path"),
@@ -225,8 +226,8 @@ class RowCapture:
         side, _, kind = probe.part.partition("_")
         values = [each.shared() for each in self._probed(side, kind, probe) if not each.is_absent]
         first = first_of(*values).shared()
-        if probe.keep == "test":
-            verdict = first.matches(probe.pattern)
+        if probe.keep in ("test", "digest"):
+            verdict = (first if probe.keep == "test" else fingerprint(first)).matches(probe.pattern)
             # A value that the log withholds neither passes nor fails.
             unless_withheld = case([(verdict, True), (~first.matches(REDACTED), False)])
             return unless_withheld if kind == "header" else verdict

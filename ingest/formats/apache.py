@@ -16,7 +16,7 @@ _VARIABLES = {
     "B": "body_bytes_sent",
     "O": "bytes_sent",
     "I": "request_length",
-    "D": "duration_us",
+    "D": "served_in",
     "T": "duration_s",
     "m": "request_method",
     "U": "uri",

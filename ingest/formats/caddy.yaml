@@ -1,8 +1,11 @@
 name: caddy
 title: Caddy JSON
 recognise: [[ts, request.uri, request.method]]
-requires: path
+requires: access_mark
 fields:
+  # An error entry has the request too, but no size. The access entry for it follows.
+  access_mark: ["CASE WHEN {logger} LIKE 'http.log.access%' THEN 'yes' END", size]
+  message: [msg, level]
   end_time: ts
   duration_s: duration
   duration: duration

@@ -1,7 +1,7 @@
 """A log format as data. docs/architecture.md says how to write one."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -43,7 +43,9 @@ FieldName = Literal[
     "request_body",
     "response_body",
     "message",
+    "access_mark",
 ]
+TIME_FIELDS: tuple[FieldName, ...] = ("time", "end_time")
 
 
 def _as_headers(value: Any) -> Any:
@@ -61,6 +63,16 @@ class Headers(Section):
 HeaderGroups = Annotated[tuple[Headers, ...], BeforeValidator(_as_headers)]
 
 
+class Halves(Section):
+    """How to join the two JSON records of one request."""
+
+    id: Texts
+    """The keys that both records share. Any but the last may be missing."""
+    first: str
+    second: str
+    """Text that only such a record has."""
+
+
 class Sample(Section):
     log: str
     gives: dict[str, str | None]
@@ -71,16 +83,34 @@ class Definition(Section):
     title: str = ""
     aliases: Texts = ()
     extends: str | None = None
+    family: str | None = None
+    """Formats of one family can alternate in a file, as one server writes them for its sites."""
+    is_fallback: bool = False
+    """It is tried only where none of the other formats fits."""
     templates: Texts = ()
+    padded: bool = False
+    """A space in a template stands for any number of them."""
     patterns: dict[str, str] = {}
     escape: Literal["default", "none"] = "default"
     recognise: tuple[Texts, ...] = ()
     generic: bool = False
+    has_directives: bool = False
+    """As in W3C logs, `#Fields` lines name its columns. Its templates are for lines before one."""
     envelope: str | None = None
+    halves: Halves | None = None
     prepare: str | None = None
     renames: dict[str, str] = {}
     requires: Annotated[tuple[FieldName, ...], BeforeValidator(as_list)] = ()
+    """A record with none of these is no request. `access_mark` is for this alone."""
+    messages: Texts = ()
+    """Patterns of the lines that the gateway writes about itself."""
+    chatty: bool = False
+    """The application shares the log, so any line that shows no request is a message."""
     fields: dict[FieldName, Texts] = {}
+    mapped: tuple[FieldName, ...] = ()
+    """The fields that the user has named, which the log must therefore have."""
+    assumes: dict[str, str] = {}
+    """What to tell the user if the log has this variable, whose meaning it does not state."""
     time_format: str | None = None
     states_utc: bool = False
     request_headers: HeaderGroups = ()
@@ -94,10 +124,11 @@ class Definition(Section):
     samples: tuple[Sample, ...] = ()
 
     def over(self, base: "Definition") -> "Definition":
-        """This definition, with the fields and headers that it leaves out taken from `base`."""
-        inherited = ("request_headers", "response_headers")
+        """This definition, with the fields, headers and notes that it lacks taken from `base`."""
+        inherited = ("request_headers", "response_headers", "renames", "messages")
         taken = {key: getattr(base, key) for key in inherited if key not in self.model_fields_set}
-        return self.model_copy(update={**taken, "fields": base.fields | self.fields})
+        merged = {"fields": base.fields | self.fields, "assumes": base.assumes | self.assumes}
+        return self.model_copy(update=taken | merged)
 
 
 @cache
@@ -125,7 +156,7 @@ def named(name: str) -> list[Definition]:
     return [each for each in built_in().values() if wanted in (each.name, *each.aliases)]
 
 
-@cache
+@lru_cache(maxsize=1 << 16)
 def spelling(name: str) -> str:
     """What all spellings of a name share: `Client IP`, `clientIp` and `client.ip` are one."""
     return re.sub(r"[\W_]+", "", name).lower()

@@ -11,6 +11,7 @@ fields:
   host: url.domain
   path: [url.path, url.original, url.full]
   query: [url.query, "nullif(split_part({url.original}, '?', 2), '')"]
+  message: [message, log.level]
   status: http.response.status_code
   request_id: [http.request.id, event.id]
   request_bytes: http.request.body.bytes

@@ -6,12 +6,14 @@ recognise:
   - [start_time, response_flags]
   - [start_time, response_code, upstream_host]
   - [start_time, response_code, authority]
+messages: '^\[\d{4}-[\d: .-]+\]\[\d+\]\[\w+\]\['
 fields:
   time: start_time
   duration_ms: duration
   duration: []
   client_address: downstream_remote_address
-  client_ip: x_forwarded_for
+  client_ip: [downstream_remote_address_without_port, http_x_forwarded_for]
+  path: [path, x-envoy-origin-path, x-envoy-original-path, request_path, uri, url]
   status: response_code
   refused_by: >-
     CASE WHEN {response_flags} IS NULL THEN 'backend'
@@ -19,7 +21,14 @@ fields:
   request_bytes: bytes_received
   response_bytes: bytes_sent
   response_wire_bytes: []
+renames:
+  x-forwarded-for: http_x_forwarded_for
+  x_forwarded_for: http_x_forwarded_for
 samples:
+  - log: >-
+      {"start_time":"2026-05-04T10:00:00.250Z",":authority":"api.example.com","method":"GET",
+      "x-envoy-origin-path":"/v1/orders?page=2","response_code":429,"response_flags":"RL"}
+    gives: {host: api.example.com, path: /v1/orders, query: page=2, refused_by: limiter}
   - log: >-
       {"start_time":"2026-05-04T10:00:00.250Z","method":"GET","path":"/v1/orders",
       "response_code":0,"response_flags":"DC","duration":12,

@@ -7,6 +7,7 @@ templates:
   - '[$start_time] "$request" $status $flags $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$agent" "$request_id" "$host" "$backend"'
   - '[$start_time] "$request" $status $flags $details $ending "$failure" $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$agent" "$request_id" "$host" "$backend" $cluster $outgoing $local $peer ...'
   - '[$start_time] "$request" $status $flags "$mixer" "$failure" $request_bytes $response_bytes $duration_ms $service_time "$http_x_forwarded_for" "$agent" "$request_id" "$host" "$backend" $cluster $outgoing $local $peer ...'
+messages: '^\[\d{4}-[\d: .-]+\]\[\d+\]\[\w+\]\['
 fields:
   client_address: peer
   refused_by: >-

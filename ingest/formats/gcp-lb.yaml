@@ -9,6 +9,7 @@ fields:
   client_ip: httpRequest.remoteIp
   method: httpRequest.requestMethod
   path: httpRequest.requestUrl
+  message: [textPayload, jsonPayload.message]
   status: httpRequest.status
   refused_by:
     - >-

@@ -11,6 +11,12 @@ templates:
   - $peer [$accept_date] $frontend $backend $header_wait/$queued/$connected/$answered/$total_time $status $bytes_sent $cookie $set_cookie $ending $connections $queues "$request" ...
   - $peer [$accept_date] $frontend $backend $header_wait/$queued/$connected/$answered/$total_time $status $bytes_sent $cookie $set_cookie $ending $connections $queues {$captures} "$request" ...
   - $peer [$accept_date] $frontend $backend $header_wait/$queued/$connected/$answered/$total_time $status $bytes_sent $cookie $set_cookie $ending $connections $queues {$captures} {$second_captures} "$request" ...
+messages:
+  - '^Proxy \S+ (?:started|stopped|reached)|^(?:Backup )?Server \S+/\S+ |^[Bb]ackend \S+ has no '
+  - '^(?:Health|Agent) check for |^(?:Stopping|Pausing|Enabling) (?:frontend|backend|proxy) '
+  - '^(?:\[(?:NOTICE|WARNING|ALERT|INFO)\]|Connect from |SPOE: |Loading success|New worker)'
+  # A connection that ended before it could send a request.
+  - '^[^ ]+:\d+ \[[^\]]+\] [^ /]+/[^ ]+: [A-Z]'
 fields:
   time: accept_date
   # The date is the request's first byte. Limits apply once its headers are in.

@@ -1,6 +1,7 @@
 name: ingress-nginx
 title: Kubernetes ingress-nginx
 extends: nginx-json
+family: clf
 templates:
   - $remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$referer" "$agent" $request_length $request_time [$service] [$other_service] $upstream_addr $upstream_length $upstream_time $upstream_status $req_id
   - $remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$referer" "$agent" $request_length $request_time [$service] $upstream_addr $upstream_length $upstream_time $upstream_status $req_id

@@ -1,6 +1,8 @@
 name: kong
 title: Kong file-log and http-log
 recognise: [[started_at, latencies], [started_at, request.uri]]
+messages:
+  - '^\d{4}/\d\d/\d\d [\d:]+ \[\w+\] \d+#\d+: |^nginx: \[\w+\] '
 fields:
   time: started_at
   duration_ms: latencies.request

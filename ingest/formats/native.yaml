@@ -1,6 +1,6 @@
 name: native
-title: JSON Lines, CSV or Parquet with gateaudit's field names or their common spellings
-aliases: [json, jsonl, csv, tsv, parquet]
+title: JSON Lines, logfmt, CSV or Parquet with gateaudit's field names or their common spellings
+aliases: [json, jsonl, csv, tsv, parquet, logfmt]
 generic: true
 logs_empty_bodies: true
 fields:
@@ -28,7 +28,7 @@ fields:
   duration: [duration, latency, response_time, elapsed]
   client_ip:
     [client_ip, remote_addr, remote_ip, remote_address, client_addr, source_ip, src_ip, ip,
-     ip_address]
+     ip_address, req.remote_address, req.ip]
   caller:
     [caller, consumer, consumer_name, consumer.username, consumer_id, api_key_id, key_id, token_id,
      client_id, user_id, username, user.id, user]
@@ -37,15 +37,16 @@ fields:
   basic_user: remote_user
   tier: [tier, plan]
   request: [request, request_line]
-  method: [method, request_method, http_method, req.method, verb]
+  method: [method, request_method, http_method, req.method, request.method, verb]
   host: [host, http_host, server_name, authority, domain]
   path:
     [request_uri, path, url, uri, request_url, request_path, http.url, http.path, req.url, req.path,
-     endpoint]
+     request.uri, request.url, request.path, endpoint,
+     "CASE WHEN starts_with({request}, '/') THEN {request} END"]
   query: [query_string, args, query, "substr({is_args_and_args}, 2)"]
   status:
     [status, status_code, response_status, response_code, http_status, http_status_code,
-     response.status_code, res.status_code, res.status]
+     response.status_code, response.status, res.status_code, res.status]
   upstream_status: [upstream_status, upstream_status_code, backend_status]
   refused_by:
     - refused_by
@@ -61,7 +62,7 @@ fields:
   response_wire_bytes: bytes_sent
   request_body: [request_body, req_body]
   response_body: [response_body, resp_body, res_body, upstream_response_body]
-  message: [message, msg, level]
+  message: [message, msg, level, _raw, line, log, content]
 request_headers:
   - request_headers
   - req_headers
@@ -76,5 +77,7 @@ samples:
       {"time": "2026-05-04T10:00:00.250+02:00", "caller": "billing", "method": "GET",
       "path": "/v1/orders/17?page=2", "status": 200, "duration_ms": 40}
     gives: {time: "2026-05-04T08:00:00.250", caller: billing, route: "/v1/orders/{id}", query: page=2}
+  - log: ts=2026-05-04T10:00:00Z msg="said \"hi\" status=500" method=GET path=/v1/orders status=429 duration=1m2.5s
+    gives: {path: /v1/orders, status: 429, duration_ms: 62500.0}
   - log: "Timestamp;IP;Method;URL;Status Code\n2026-05-04 10:00:00;192.0.2.1;GET;/v1/orders;429"
     gives: {time: "2026-05-04T10:00:00", client_ip: 192.0.2.1, status: 429}

@@ -4,6 +4,10 @@ aliases: nginx
 extends: native
 generic: true
 recognise: [msec, time_local, time_iso8601, request_time]
+# The error logs of nginx and Apache, which share the stream in a container.
+messages:
+  - '^\d{4}/\d\d/\d\d [\d:]+ \[\w+\] \d+#\d+: |^nginx: \[\w+\] '
+  - '^\[\w{3} \w{3} [\d: .]+\] \[[\w:]+\] |^AH\d{5}: '
 fields:
   time: [start_time, start_time_local]
   # nginx writes the line when the response is complete, whatever the key is called.

@@ -2,6 +2,10 @@ name: traefik-json
 title: Traefik JSON
 aliases: traefik
 recognise: [[DownstreamStatus], [StartUTC, RequestMethod], [StartLocal, RequestMethod]]
+messages:
+  - '^time="[^"]+" level=\w+ msg='
+  - '^(?:\d{4}-[\d:.TZ+-]+ )?(?:TRC|DBG|INF|WRN|ERR|FTL) '
+requires: [method, path, status]
 fields:
   time: [StartUTC, StartLocal]
   end_time: "CASE WHEN {DownstreamStatus} IS NOT NULL THEN {time} END"
@@ -15,6 +19,7 @@ fields:
   path: RequestPath
   status: DownstreamStatus
   upstream_status: "CASE WHEN {ServiceAddr} IS NOT NULL THEN {OriginStatus} END"
+  message: [msg, message, level]
   request_bytes: RequestContentSize
   response_bytes: DownstreamContentSize
 request_headers: {prefix: request_, logs: seen}

@@ -1,1 +1,1 @@
-"""From bytes to numbered records: lines, JSON documents, table rows and container wrappers."""
+"""From bytes to numbered records: lines, JSON documents, table rows and their wrappers."""

@@ -20,7 +20,7 @@ from gateaudit.ingest.framing.records import (
     replaced,
     slices,
 )
-from gateaudit.ingest.inputs import as_utf8
+from gateaudit.ingest.inputs.streams import as_utf8
 
 _PUNCTUATION = r"^[\s,\[\]]*$"
 

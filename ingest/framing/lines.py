@@ -12,7 +12,7 @@ from gateaudit.ingest.framing.records import (
     records,
     slices,
 )
-from gateaudit.ingest.inputs import as_utf8
+from gateaudit.ingest.inputs.streams import as_utf8
 
 
 def read_lines(chunks: Iterable[bytes], first_line: int = 1) -> Iterator[Records]:

@@ -1,4 +1,7 @@
-"""A batch of records: Arrow columns `line`, `text`, `mark` and `event_id`."""
+"""A batch of records: Arrow columns `line`, `text`, `mark`, `event_id` and `stamp`.
+
+The last two are the id and the time that a wrapper gave the record.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
@@ -16,6 +19,15 @@ MAX_RECORD_BYTES = 64 << 20
 
 Records: TypeAlias = pa.RecordBatch
 Framing = Callable[[Iterable[bytes]], Iterator[Records]]
+_SCHEMA = pa.schema(
+    {
+        "line": pa.int64(),
+        "text": pa.large_string(),
+        "mark": pa.int8(),
+        "event_id": pa.string(),
+        "stamp": pa.string(),
+    }
+)
 
 
 class Mark(IntEnum):
@@ -25,30 +37,29 @@ class Mark(IntEnum):
     OPEN = 2
     """The last of its file, with no line end: it may still be growing."""
     SKIPPED = 3
-    """A title, header or control message."""
+    """A title or a header, or the half of a request that was joined to its other half."""
     TOO_LONG = 4
     CUT_DOCUMENT = 5
     HEADER = 6
     """A further header row of a table, which names the columns of the rows after it."""
+    NOT_WRAPPED = 7
+    UNANSWERED = 8
+    """The first half of a request whose second half may still be written."""
 
 
 MARK_REASONS = {
     Mark.TOO_LONG: f"is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB",
     Mark.CUT_DOCUMENT: "starts a part of the document that is cut short or broken",
+    Mark.NOT_WRAPPED: "is not valid JSON, or lacks the field that holds the other lines",
     Mark.CHATTER: STDERR_MESSAGE,
     Mark.OPEN: "is an unfinished last line",
 }
 
 
-def records(lines: Any, texts: pa.Array, marks: Any = Mark.PLAIN, event_ids: Any = None) -> Records:
-    return pa.record_batch(
-        {
-            "line": pa.array(lines, pa.int64()),
-            "text": texts,
-            "mark": np.full(len(texts), marks, np.int8),
-            "event_id": pa.nulls(len(texts), pa.string()) if event_ids is None else event_ids,
-        }
-    )
+def records(lines: Any, texts: pa.Array, marks: Any = Mark.PLAIN) -> Records:
+    nothing = pa.nulls(len(texts), pa.string())
+    columns = [lines, texts, np.full(len(texts), marks, np.int8), nothing, nothing]
+    return pa.record_batch(columns, schema=_SCHEMA)
 
 
 def placeholder(line: int, mark: Mark) -> Records:
@@ -70,6 +81,11 @@ def replaced(batch: Records, name: str, values: Any) -> Records:
     position = batch.schema.get_field_index(name)
     column = values if isinstance(values, pa.Array) else pa.array(values)
     return batch.set_column(position, name, column.cast(batch.schema.field(name).type))
+
+
+def with_stamps(batch: Records, stamps: pa.Array) -> Records:
+    """An inner wrapper's time is nearer to the request than an outer one's."""
+    return replaced(batch, "stamp", pc.coalesce(stamps.cast(pa.string()), batch["stamp"]))
 
 
 def join_records(batch: Records, continues: NDArray[np.bool_], separator: str) -> Records:

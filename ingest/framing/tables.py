@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,8 @@ from gateaudit.ingest.framing.records import (
 )
 
 PARQUET_MAGIC = b"PAR1"
+W3C_HEADER = "#Fields:"
+_TIME = r"\d:\d\d|\d{9}"
 
 
 def table_rows(
@@ -36,13 +38,29 @@ def table_rows(
         texts, marks = batch["text"], batch["mark"].to_numpy()
         empty_or_comment = rf'^[\s"{re.escape(delimiter)}]*$|^#'
         is_later = batch["line"].to_numpy() > header_line
-        skipped = ~is_later | flags(pc.match_substring_regex(texts, empty_or_comment))
+        is_title = ~is_later
+        if is_title.any():
+            # Rows stand above the header where files were cut and joined.
+            is_wide = pc.count_substring(texts, delimiter).to_numpy() >= header.count(delimiter)
+            is_title &= ~(is_wide & flags(pc.match_substring_regex(texts, _TIME)))
+        skipped = is_title | flags(pc.match_substring_regex(texts, empty_or_comment))
         marks = np.where(skipped & (marks != Mark.TOO_LONG), Mark.SKIPPED, marks)
         # Files that were joined end to end have a header row each. No header holds a time.
-        timeless = is_later & ~flags(pc.match_substring_regex(texts, r"\d:\d\d|\d{9}|^\s*$"))
+        timeless = is_later & ~flags(pc.match_substring_regex(texts, rf"{_TIME}|^\s*$"))
         for position in np.flatnonzero(timeless & (batch["mark"].to_numpy() != Mark.OPEN)):
             if is_header(texts[position].as_py()):
                 marks[position] = Mark.HEADER
+        yield replaced(batch, "mark", marks)
+
+
+def mark_directives(batches: Iterable[Records]) -> Iterator[Records]:
+    """In a W3C log, `#Fields` names the columns from there on. Other directives say nothing."""
+    for batch in batches:
+        marks = batch["mark"].to_numpy().copy()
+        for at in np.flatnonzero(flags(pc.starts_with(batch["text"], "#"))).tolist():
+            is_header = batch["text"][at].as_py().startswith(W3C_HEADER)
+            # A header that is still being written must be read again.
+            marks[at] = marks[at] or (Mark.HEADER if is_header else Mark.SKIPPED)
         yield replaced(batch, "mark", marks)
 
 
@@ -75,11 +93,11 @@ def _holds_a_row(lines: pa.Array, delimiter: str, delimiters: int) -> bool:
     return bool(most >= max(delimiters, 2))
 
 
-def read_parquet(path: Path, database: Database) -> Iterator[Records]:
+def read_parquet(opened: Callable[[], IO[bytes]], database: Database) -> Iterator[Records]:
     """Each row as a JSON object. Its `line` is its number."""
     line = 1
     try:
-        with pq.ParquetFile(path) as file:
+        with opened() as source, pq.ParquetFile(source) as file:
             for rows in file.iter_batches(batch_size=8192):
                 query = "SELECT to_json(parquet_row) FROM parquet_row"
                 table = database.arrow(query, parquet_row=rows)

@@ -5,6 +5,7 @@ that starts with the same chunks as a stored source is that source, or a longer 
 """
 
 import itertools
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.ingest.framing.lines import read_lines
-from gateaudit.ingest.framing.records import Mark, Records, text_offsets
+from gateaudit.ingest.framing.records import Mark, Records, replaced, text_offsets
 from gateaudit.store.hashing import hash_of
 from gateaudit.store.manifest import Source
 
 CHUNK_BYTES = 1 << 20
+_HEAD_RECORDS = 200
+_TIME = re.compile(r"\d:\d\d|\d{10}", re.ASCII)
 
 Digest = tuple[int, int, int]
 
@@ -40,7 +43,19 @@ def chunked(batches: Iterable[Records]) -> Iterator[Records]:
     yield from filter(len, pending)
 
 
+def _content(chunk: Records) -> Records:
+    """Where records have no time of their own, two days' logs may differ only in their stamps."""
+    if chunk["stamp"].null_count == len(chunk):
+        return chunk
+    stamps, nothing = (
+        chunk["stamp"].fill_null("").cast(pa.large_string()),
+        pa.scalar("", pa.large_string()),
+    )
+    return replaced(chunk, "text", pc.binary_join_element_wise(stamps, chunk["text"], nothing))
+
+
 def _text(chunk: Records) -> memoryview:
+    chunk = _content(chunk)
     offsets = text_offsets(chunk)
     return memoryview(chunk["text"].buffers()[2] or b"")[offsets[0] : offsets[-1]]
 
@@ -59,16 +74,33 @@ def digest(chunk: Records) -> Digest:
 
 def head_of(chunk: Records, hash_key: str) -> str:
     """A hash of the first record with a time. A title or banner would be the same in many logs."""
-    texts = chunk["text"][:200]
-    timed = texts.filter(pc.match_substring_regex(texts, r"\d:\d\d|\d{10}"))
-    text = (timed if len(timed) else texts)[0].as_py()[:4096]
-    return hash_of(hash_key, text)
+    texts = _content(chunk[:_HEAD_RECORDS])["text"]
+    timed = next((each for each in map(str, texts) if _TIME.search(each)), str(texts[0]))
+    return hash_of(hash_key, timed[:4096])
 
 
 def opening_of(head: bytes, hash_key: str) -> str:
     """Like `head_of`, from a file's first bytes and without knowing its format."""
+    first = head[: head.find(b"\n") + 1].removesuffix(b"\n").removesuffix(b"\r")
+    # Nearly always it is the first line, which then needs no decoding and splitting of the rest.
+    if (
+        first.isascii()
+        and b"\0" not in first
+        and len(first) < 4096
+        and _TIME.search(first.decode())
+    ):
+        return hash_of(hash_key, first.decode())
     lines = next(read_lines([head[: 1 << 16]]), None)
     return head_of(lines, hash_key) if lines is not None and len(lines) else ""
+
+
+def without_unanswered(batches: Iterable[Records], unanswered: list[Records]) -> Iterator[Records]:
+    """A longer copy of the file would not have these records, so they are no part of a chunk."""
+    for batch in filter(len, batches):
+        if batch["mark"][0].as_py() == Mark.UNANSWERED:
+            unanswered.append(batch)
+        else:
+            yield batch
 
 
 def continues(source: Source, position: int, chunk: Records) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from gateaudit.core.sql import Database, Table, any_of, column
 from gateaudit.core.units import HOUR, MINUTE
-from gateaudit.ingest.inputs import names_before_rotation
+from gateaudit.ingest.inputs.files import names_before_rotation
 from gateaudit.ingest.overlap.pruned import pruned_again, pruned_within
 from gateaudit.store.manifest import Manifest, Segment, Source, Spans
 from gateaudit.store.plan import Reading
@@ -115,13 +115,13 @@ def _ranges(database: Database, rows: str) -> Ranges:
 def _across_readings(manifest: Manifest, old: Spans, new: Spans) -> Iterator[_Comparison]:
     """Other options give the same line other values, so only the rest of them can be compared."""
 
-    def by_reading(spans: Spans) -> dict[Reading, set[int]]:
+    def by_reading(spans: Spans) -> dict[tuple[Reading, str], set[int]]:
         groups = defaultdict(set)
         for number in spans:
-            groups[manifest.sources[number].reading].add(number)
+            groups[manifest.sources[number].reading, manifest.sources[number].format].add(number)
         return groups
 
-    for (before, earlier), (now, later) in itertools.product(
+    for ((before, was_read_as), earlier), ((now, is_read_as), later) in itertools.product(
         by_reading(old).items(), by_reading(new).items()
     ):
         compared = dict(zip(_COMPARED, _COMPARED, strict=True))
@@ -131,7 +131,9 @@ def _across_readings(manifest: Manifest, old: Spans, new: Spans) -> Iterator[_Co
             del compared["client_ip"]
         if before.basic_user_is_name != now.basic_user_is_name:
             del compared["caller"]
-        if before.log_format != now.log_format:
+        # A later release may find a wrapper that an earlier one took for part of the line.
+        is_reread = before == now and was_read_as != is_read_as
+        if before.log_format != now.log_format or is_reread:
             # Two gateways in a row log the same requests, so this is only for a file's own past.
             paths = {manifest.sources[each].path for each in later}
             earlier = {each for each in earlier if manifest.sources[each].path in paths}
@@ -139,7 +141,7 @@ def _across_readings(manifest: Manifest, old: Spans, new: Spans) -> Iterator[_Co
         since = min(new[each][1] for each in later) - _MOST_SHIFT_US
         until = max(new[each][2] for each in later) + _MOST_SHIFT_US
         earlier = {each for each in earlier if old[each][1] <= until and old[each][2] >= since}
-        if before != now and earlier:
+        if (before != now or is_reread) and earlier:
             yield _Comparison(earlier, later, tuple(compared.values()), _MOST_SHIFT_US)
 
 

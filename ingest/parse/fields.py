@@ -23,9 +23,12 @@ from gateaudit.ingest.parse import times
 from gateaudit.ingest.parse.headers import HeaderReader
 from gateaudit.ingest.parse.reader import Scan
 from gateaudit.ingest.parse.variables import Variables, names_in
-from gateaudit.store.schema import BACKEND, DRY_RUN, LIMITER, OTHER
+from gateaudit.store.schema import BACKEND, DRY_RUN, LIMITER, OTHER, OWN_MESSAGE
 
-UNREADABLE = "does not match the format"
+UNREADABLE = "unreadable"
+"""In place of this, each reader has a reason of its own."""
+NO_REQUEST = "is not a request"
+_NO_TIME = "has no time: `docker logs --timestamps` and `journalctl -o short-iso` add one"
 UNUSUAL_TIME = "has a time that cannot be read"
 _AMBIGUOUS_DATE = "has a date that could be day or month first: set time_format in a mapping"
 _DURATION_UNITS: dict[FieldName, str | None] = {
@@ -35,15 +38,27 @@ _DURATION_UNITS: dict[FieldName, str | None] = {
     "duration_ns": "ns",
     "duration": None,
 }
+_SIZES: tuple[FieldName, ...] = (
+    "request_bytes",
+    "request_wire_bytes",
+    "response_bytes",
+    "response_wire_bytes",
+)
 _LONGEST_DURATION_US = 30 * 86400 * 10**6
 
 
 class Fields:
     """A field that no record of the block can have is a constant NULL."""
 
-    def __init__(self, scan: Scan, definition: Definition, *, unusual_times: bool) -> None:
-        """`unusual_times` tries every known spelling of a date, which is slow to plan."""
+    def __init__(
+        self, scan: Scan, definition: Definition, stamps: pa.Array | None, *, unusual_times: bool
+    ) -> None:
+        """`stamps` are the end times of records that have no time of their own.
+
+        `unusual_times` tries every known spelling of a date, which is slow to plan.
+        """
         self.definition = definition
+        self._stamps = {} if stamps is None else {"stamp": stamps}
         self._variables = Variables(scan, definition)
         self._unusual_times = unusual_times
         self.text = cache(self._variables.field)
@@ -54,7 +69,7 @@ class Fields:
     def run(self, database: Database, outputs: Mapping[str, Sql]) -> Columns:
         """One row for each record, in order. Outputs that could only be NULL are left out."""
         outputs = {name: each for name, each in outputs.items() if not each.is_absent}
-        listings = self.request_headers.columns | self.response_headers.columns
+        listings = self.request_headers.columns | self.response_headers.columns | self._stamps
         wanted = {name for each in outputs.values() for name in each.columns}
         query = select(outputs, self._variables.query(wanted, "block", listings))
         block = pa.table({"text": self._variables.scan.texts, **listings})
@@ -70,17 +85,31 @@ class Fields:
         }
         return self._variables.scan.listing(lambda name: field * (name in names)) if names else None
 
-    def _instant(self, field: FieldName) -> Sql:
-        own, text = self.definition, self.text(field)
+    @property
+    def assumptions(self) -> set[str]:
+        assumes = self.definition.assumes
+        return {note for name, note in assumes.items() if note and self._variables.spelled(name)}
+
+    @property
+    def mapped_and_found(self) -> set[str]:
+        return {each for each in self.definition.mapped if not self.text(each).is_absent}
+
+    @cached_property
+    def _end_text(self) -> Sql:
+        stamp = when(self.text("time").is_null(), column("stamp")) if self._stamps else NULL
+        return first_of(self.text("end_time"), stamp).shared()
+
+    def _instant(self, text: Sql) -> Sql:
+        own = self.definition
         return times.instant_us(text, own.time_format, own.states_utc, unusual=self._unusual_times)
 
     @cached_property
     def _start_us(self) -> Sql:
-        return self._instant("time")
+        return self._instant(self.text("time"))
 
     @cached_property
     def _end_us(self) -> Sql:
-        return self._instant("end_time")
+        return self._instant(self._end_text)
 
     @cached_property
     def duration_us(self) -> Sql:
@@ -100,7 +129,7 @@ class Fields:
 
     @cached_property
     def _time_text(self) -> Sql:
-        return first_of(self.text("time"), self.text("end_time")).shared()
+        return first_of(self.text("time"), self._end_text).shared()
 
     def time_facts(self) -> dict[str, Sql]:
         start, end = self._start_us, self._end_us
@@ -122,11 +151,14 @@ class Fields:
         if self.definition.requires:
             is_other = lacks(*self.definition.requires)
         elif self.definition.generic:
-            is_other = lacks("request", "method", "path", "status") & ~lacks("message")
+            is_other = (
+                lacks("request", "method", "path") & self.status.is_null() & ~lacks("message")
+            )
         time = self._time_text
         why_no_time = case(
             [
-                (time.is_null(), "has no time"),
+                (time.is_null(), _NO_TIME),
+                (time.matches(times.NO_YEAR), "has a time without a year"),
                 (time.matches(times.AMBIGUOUS_DATE), _AMBIGUOUS_DATE),
             ],
             UNUSUAL_TIME,
@@ -134,16 +166,45 @@ class Fields:
         return case(
             [
                 (column("readable").is_not_true(), UNREADABLE),
-                (is_other, "is not a request"),
+                (is_other, when(lacks("message"), NO_REQUEST, OWN_MESSAGE)),
                 (self.arrival_us.is_null(), why_no_time),
             ]
         )
 
     @cached_property
     def status(self) -> Sql:
-        text = self.text("status")
-        number = first_of(text.try_cast("SMALLINT"), text.items(1, 4).try_cast("SMALLINT")).shared()
-        return when(number.between(100, 999), number).shared()
+        """The first source that holds one, since `status` is also a name for `ok` or `info`."""
+
+        def code(text: Sql) -> Sql:
+            number = first_of(text.try_cast("SMALLINT"), text.items(1, 4).try_cast("SMALLINT"))
+            number = number.shared()
+            return when(number.between(100, 999), number)
+
+        return first_of(*(code(e.shared()) for e in self._variables.sources("status"))).shared()
+
+    def unread(self) -> dict[str, Sql]:
+        """For each kind of value: its key in `UNREAD` if it is logged and cannot be read."""
+        stated = first_of(*map(self.text, _DURATION_UNITS)).shared()
+        # A negative one means unknown, and nginx's `request_time` is also a name for a time.
+        is_duration = ~stated.starts_with("-") & stated.eq(self._time_text).is_not_true()
+        cause = case(
+            [
+                (stated.matches(times.AMBIGUOUS_NUMBER), "duration_comma"),
+                (self.text("duration").try_cast("DOUBLE").is_not_null(), "duration_unit"),
+            ],
+            "duration",
+        )
+        status = self.text("status")
+        return {
+            "duration": when(self.duration_us.is_null(), when(is_duration, cause)),
+            "status": when(self.status.is_null(), when(~status.matches(r"^(?:0+|-1)$"), "status")),
+            "size": first_of(
+                *(
+                    when(self.size(each).is_null(), when(~each.starts_with("-"), "size"))
+                    for each in map(self.text, _SIZES)
+                )
+            ),
+        }
 
     @cached_property
     def refused_by(self) -> Sql:
@@ -180,7 +241,7 @@ class Fields:
 
         def number(text: Sql) -> Sql:
             plain = text.try_cast("BIGINT")
-            if not self.definition.generic:
+            if self.definition.templates:
                 return plain
             # Bytes are whole, so in a spreadsheet's 1.234 the point can only group digits.
             ungrouped = text.substitute(r"[.,\pZ](\d{3})\b", r"\1")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,7 @@ from gateaudit.core.sql import (
     when,
 )
 from gateaudit.ingest.formats.definition import Definition
+from gateaudit.ingest.framing.exports import json_pointer
 from gateaudit.ingest.parse.reader import TEXT, Scan
 from gateaudit.ingest.parse.templates import decoded_bytes
 from gateaudit.ingest.parse.variables import parents_of_interest
@@ -37,6 +39,7 @@ _FIRST_LOOK = 100
 @dataclass(frozen=True)
 class JsonReader:
     repair: bool = False
+    misfit: ClassVar[str] = "is not valid JSON"
 
     def scan(self, database: Database, texts: pa.Array, definition: Definition) -> Scan:
         if self.repair:
@@ -72,8 +75,7 @@ def _at(function: str, paths: Iterable[KeyPath]) -> Sql:
 
 
 def _pointer(path: KeyPath) -> str:
-    escaped = (key.replace("~", "~0").replace("/", "~1") for key in path)
-    return "".join(f"/{key}" for key in escaped) or "$"
+    return json_pointer(*path) or "$"
 
 
 @cache

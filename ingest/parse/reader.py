@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +38,9 @@ class Scan(ABC):
 
 
 class Reader(Protocol):
+    misfit: ClassVar[str]
+    """Why a record that it cannot read is rejected."""
+
     def scan(self, database: Database, texts: pa.Array, definition: Definition) -> Scan: ...
 
 
@@ -50,3 +53,9 @@ class Layout:
     whole_line_readers: int
     """How many of them can tell a whole record from one that is still being written."""
     notes: tuple[str, ...] = ()
+    is_table: bool = False
+    """Its header names the columns, so a row that does not fit it is in no other format."""
+    stamped: bool = False
+    """The records have no time, so their wrapper's is taken as their end."""
+    width: int = 0
+    """How many variables its template has."""

@@ -4,12 +4,13 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pyarrow as pa
 
 from gateaudit.core.sql import Database, Sql, call, concat, mapped, private, when
 from gateaudit.ingest.formats.definition import Definition, spelling
-from gateaudit.ingest.parse.json_records import JsonScan, rewritten
+from gateaudit.ingest.parse.json_records import JsonReader, rewritten
 from gateaudit.ingest.parse.reader import TEXT, Scan
 
 
@@ -19,18 +20,23 @@ class TableReader:
     delimiter: str
     short_rows: bool = False
     """Accept rows that lack their last cells, as spreadsheets write them when they are empty."""
+    misfit: ClassVar[str] = "has more or fewer cells than its header"
 
     def scan(self, database: Database, texts: pa.Array, definition: Definition) -> Scan:
-        scan = _TableScan(texts, self)
         groups = (*definition.request_headers, *definition.response_headers)
         containers = {spelling(each.prefix) for each in groups if each.prefix.endswith(".")}
-        if not containers & set(map(spelling, self.columns)):
-            return scan
-        # Headers come as JSON in a cell, so the row is read as JSON.
+        # Headers come as JSON in a cell, and `prepare` works on JSON.
+        if definition.prepare or containers & set(map(spelling, self.columns)):
+            return JsonReader().scan(database, self.as_json(database, texts), definition)
+        return _TableScan(texts, self)
+
+    def as_json(self, database: Database, texts: pa.Array) -> pa.Array:
+        """An object for each row, or NULL if its cells do not fit the header."""
+        scan = _TableScan(texts, self)
         readable, cells = scan.bind(scan.names)
         pairs = zip(map(private, scan.names), cells, strict=True)
         row = when(readable, call("json_object", *itertools.chain(*pairs)))
-        return JsonScan(database, rewritten(database, texts, row), definition)
+        return rewritten(database, texts, row)
 
 
 class _TableScan(Scan):

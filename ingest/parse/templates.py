@@ -8,46 +8,39 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.errors import InputError
-from gateaudit.core.sql import (
-    FALSE,
-    Database,
-    Sql,
-    all_of,
-    call,
-    case,
-    concat,
-    first_of,
-    list_of,
-    null,
-)
+from gateaudit.core.sql import Database, Sql, all_of, call, case, concat, first_of, list_of, null
 from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.parse.reader import TEXT, Scan
+from gateaudit.ingest.parse.splitting import Splitter
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _MORE = " ..."
 _QUOTED = r'(?:[^"\\]|\\.)*'
 _EXTRA_FIELDS = rf'(?: (?:[^"\\]|\\.|"{_QUOTED}")*)?'
 _LIST = r"[^ ,]*(?:(?:, ?| : )[^ ,]+)*"
+# A name, or its hash, stands where a server looks addresses up or hides them.
+_ADDRESS = r"[\w.*-]+(?::\d+)?|\[?[\da-fA-F]*:[\da-fA-F:.]+(?:%\w+)?\]?(?::\d+)?|unix:[^ ,]*|@"
+# A lone dash among the words of a user's name would mean that the fields have shifted.
+_WORD = r"(?:[^ \[-][^ \[]*|-[^ \[]+)"
 _PATTERNS = {
     r"(start_)?time_local": r"\d\d?/\w{3}/\d{4}:\d\d:\d\d:\d\d(?:\.\d+)?(?: [+-]\d{4})?",
     r"status": r"\d{1,3}|-",
-    r"(body_)?bytes_sent|request_length|(request|response)_bytes|duration_us": r"-?\d+|-",
+    r"(body_)?bytes_sent|request_length|re(quest|sponse)_bytes|duration_us|served_in": r"-?\d+|-",
     r"request_time|duration_ms|duration_s|msec": r"[\d.]+|-",
-    r"remote_addr|http_x_forwarded_for|proxy_add_x_forwarded_for|upstream_\w+": _LIST,
-    r"ident": r"[^ ]+",
-    r"remote_user": r"[^\[]*?",
+    r"remote_addr": rf"(?:[^ ,]*, ?)*(?:{_ADDRESS})",
+    r"http_x_forwarded_for|proxy_add_x_forwarded_for|upstream_\w+": _LIST,
+    r"ident": r"-|[\w.@-]*[A-Za-z_][\w.@-]*(?::\d+)?",
+    r"remote_user": rf"-|{_WORD}(?: +{_WORD})*|",
     r"uri": r"[^? ]*",
     r"http_authorization": r"(?:[A-Za-z]+ )??[^ ]*",
     r"request|(start|end)_time|(sent_)?http_\w+|\w+_(body|headers)": r".*?",
 }
-_MAY_HOLD_SPACES = r"upstream_|(sent_)?http_|proxy_add_|remote_|request$|\w+_(body|headers)"
-# In order of preference. Quotes and brackets come first, as they fence values with spaces.
-_SEPARATORS = '"\t|{}[] ,;/:<>='
 
 
 @dataclass(frozen=True)
@@ -55,6 +48,7 @@ class Template:
     text: str
     patterns: tuple[tuple[str, str], ...] = ()
     escaped: bool = True
+    padded: bool = False
 
     @cached_property
     def pieces(self) -> list[str]:
@@ -66,25 +60,38 @@ class Template:
     def names(self) -> list[str]:
         return self.pieces[1::2]
 
-    def regex(self, *, extra_fields: bool, groups: Sequence[str] = ()) -> str:
-        parts = [re.escape(self.pieces[0])]
+    @property
+    def is_open_ended(self) -> bool:
+        return self.text.endswith(_MORE)
+
+    @property
+    def can_be_split(self) -> bool:
+        return not self.padded and all(self.pieces[2:-1:2])
+
+    def regex(
+        self, *, extra_fields: bool, raw_quotes: bool = False, groups: Sequence[str] = ()
+    ) -> str:
+        parts = [self._literal(self.pieces[0])]
         for position in range(1, len(self.pieces), 2):
             before, name, after = self.pieces[position - 1 : position + 2]
             captured = name in groups and name not in self.pieces[1:position:2]
-            pattern = self._pattern(name, before, after)
-            parts += [f"({'' if captured else '?:'}{pattern})", re.escape(after)]
-        tail = _EXTRA_FIELDS if extra_fields or self.text.endswith(_MORE) else r"\s*"
-        return "^" + "".join(parts) + tail + "$"
+            pattern = self._pattern(name, before, after, raw_quotes)
+            parts += [f"({'' if captured else '?:'}{pattern})", self._literal(after)]
+        tail = _EXTRA_FIELDS if extra_fields or self.is_open_ended else r"\s*"
+        return "^ *" + "".join(parts) + tail + "$"
 
-    def _pattern(self, name: str, before: str, after: str) -> str:
+    def _literal(self, text: str) -> str:
+        return re.escape(text).replace("\\ ", " +") if self.padded else re.escape(text)
+
+    def _pattern(self, name: str, before: str, after: str, raw_quotes: bool) -> str:
+        if own := dict(self.patterns).get(name):
+            return own
         if before.endswith('"') and after.startswith('"'):
             if not self.escaped:
                 return ".*?"
             # Several gateways leave quotes in the agent unescaped. A bracket is not allowed
             # there, since it would start the time of a second record written into a torn line.
-            return rf"{_QUOTED}|[^\[]*?" if name.endswith("agent") else _QUOTED
-        if own := dict(self.patterns).get(name):
-            return own
+            return rf"{_QUOTED}|[^\[]*?" if raw_quotes and name.endswith("agent") else _QUOTED
         for names, pattern in _PATTERNS.items():
             if re.fullmatch(names, name):
                 return pattern
@@ -94,7 +101,8 @@ class Template:
 
 def templates_of(definition: Definition) -> list[Template]:
     patterns = tuple(definition.patterns.items())
-    found = [Template(each, patterns, definition.escape != "none") for each in definition.templates]
+    escaped = definition.escape != "none"
+    found = [Template(each, patterns, escaped, definition.padded) for each in definition.templates]
     if not all(each.names for each in found):
         raise InputError(f"{definition.name} has no variables such as $status")
     return found
@@ -103,7 +111,10 @@ def templates_of(definition: Definition) -> list[Template]:
 @dataclass(frozen=True)
 class TemplateReader:
     template: Template
+    extra_fields: bool
+    """Accept lines that go on after the template, or whose agent has quotes that seem to."""
     by_splitting: bool = False
+    misfit: ClassVar[str] = "does not match the format"
 
     def scan(self, database: Database, texts: pa.Array, definition: Definition) -> Scan:
         return _TemplateScan(texts, self)
@@ -117,12 +128,13 @@ class _TemplateScan(Scan):
     def bind(self, names: Sequence[str]) -> tuple[Sql, list[Sql]]:
         template = self._reader.template
         if self._reader.by_splitting:
-            splitter = _Splitter()
+            splitter = Splitter(extra_fields=self._reader.extra_fields or template.is_open_ended)
             splitter.split(TEXT, template.pieces, last=True)
-            checks, values = splitter.checks, splitter.values
+            checks, values = splitter.checks + _sense(template, splitter.values), splitter.values
         else:
             groups = [each for each in self.names if each in names] or self.names[:1]
-            regex = template.regex(extra_fields=True, groups=groups)
+            loose = self._reader.extra_fields
+            regex = template.regex(extra_fields=loose, raw_quotes=loose, groups=groups)
             keys = [f"g{position}" for position in range(len(groups))]
             found = call("regexp_extract", TEXT, regex, list_of(keys)).shared()
             checks = [TEXT.matches(regex)]
@@ -132,6 +144,14 @@ class _TemplateScan(Scan):
             wanted = [unescaped(each.shared()).cast("VARCHAR") for each in wanted]
             checks += [~TEXT.contains('\\"')] if self._reader.by_splitting else []
         return all_of(checks), wanted
+
+
+def _sense(template: Template, values: dict[str, Sql]) -> list[Sql]:
+    """The few checks that tell a line from one with as many fields in another order."""
+    checks = [values["ident"].eq("-")] if "ident" in values else []
+    if pattern := dict(template.patterns).get("remote_addr"):
+        checks.append(call("regexp_full_match", values.get("remote_addr"), pattern))
+    return checks
 
 
 def _has_backslash(texts: pa.Array) -> bool:
@@ -160,55 +180,3 @@ def decoded_bytes(value: Sql) -> Sql:
     percent_escaped = call("url_encode", value).replace("%5Cx", "%")
     mixed = percent_escaped.replace("%", "\\x").try_cast("BLOB")
     return call("decode", first_of(value.try_cast("BLOB"), mixed), "replace")
-
-
-class _Splitter:
-    """Cuts a line at the template's own punctuation, with checks that prove the cuts right."""
-
-    def __init__(self) -> None:
-        self.checks: list[Sql] = []
-        self.values: dict[str, Sql] = {}
-
-    def split(self, text: Sql, pieces: list[str], *, last: bool) -> None:
-        """`last` marks the end of the line, where unknown fields may follow after a space."""
-        between = "".join(pieces[2:-1:2]) + (pieces[-1] if last else "")
-        fences = between + "".join(each for each in pieces[0] + pieces[-1] if each == '"')
-        separator = next((each for each in _SEPARATORS if each in fences), None)
-        if separator and len(pieces) > 1:
-            self._split_at(separator, text, pieces, last)
-        elif len(pieces) == 1:
-            more = text.starts_with(f"{pieces[0]} ") if last else FALSE
-            self.checks.append(text.eq(pieces[0]) | more)
-        elif len(pieces) == 3:
-            self._strip(text, pieces, last)
-        else:
-            self.checks.append(FALSE)
-
-    def _split_at(self, separator: str, text: Sql, pieces: list[str], last: bool) -> None:
-        groups: list[list[str]] = [[]]
-        for position, piece in enumerate(pieces):
-            first, *others = [piece] if position % 2 else piece.split(separator)
-            groups[-1].append(first)
-            groups += [[each] for each in others]
-        parts = text.split(separator).shared()
-        count = call("len", parts)
-        # A value with spaces would shift the fields after it, unnoticed among unknown ones.
-        shifts = separator != '"' and any(re.match(_MAY_HOLD_SPACES, each) for each in pieces[1::2])
-        self.checks.append(count >= len(groups) if last and not shifts else count.eq(len(groups)))
-        if last and separator == '"':
-            self.checks.append((count % 2).eq(len(groups) % 2))
-        for position, group in enumerate(groups, 1):
-            at_end = last and position == len(groups) and separator != " "
-            self.split(parts.item(position), group, last=at_end)
-
-    def _strip(self, text: Sql, pieces: list[str], last: bool) -> None:
-        before, name, after = pieces
-        if last:
-            # With a space in it, the last value may run into unknown fields. The regex decides.
-            self.checks.append(~text.items(len(before) + 1).contains(" "))
-        if before or after:
-            text = text.shared()
-            self.checks += [text.starts_with(before)] if before else []
-            self.checks += [text.ends_with(after)] if after else []
-            text = text.items(len(before) + 1, -len(after) - 1)
-        self.values.setdefault(name, text)

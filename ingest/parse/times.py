@@ -10,10 +10,12 @@ _DATES = (
 )
 _CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p")
 _HTTP_DATES = ("%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %-d %H:%M:%S %Y")
-_ZONE = r"(?i)(?:Z|UTC|GMT|[+-]\d\d:?\d\d|:\d\d(?:\.\d+)?[+-]\d\d| \w+/\w+)$"
+_ZONE = r"(?i)(?:Z|UTC|GMT|[+-]\d\d:?\d\d|:\d\d(?:\.\d+)?[+-]\d\d| \w+/\w+)$| [+-]\d{4} "
 _EARLIEST_US, _LATEST_US = 10**14, 8 * 10**15
 AMBIGUOUS_DATE = r"^\d\d?[/-]\d\d?[/-]\d\d"
-_UNITS_US = {"ns": 1e-3, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6, "sec": 1e6}
+NO_YEAR = r"^[A-Z][a-z]{2} +\d\d? \d\d:[\d:.]+$"
+AMBIGUOUS_NUMBER = r"^[1-9]\d{0,2},\d{3}$"
+_UNITS_US = {"ns": 1e-3, "us": 1, "µs": 1, "μs": 1, "ms": 1e3, "s": 1e6, "sec": 1e6}
 
 
 def instant_us(text: Sql, time_format: str | None, states_utc: bool, *, unusual: bool) -> Sql:
@@ -58,11 +60,14 @@ def _epoch_us(text: Sql) -> Sql:
 def _unusual_us(text: Sql) -> Sql:
     tidy = (
         call("upper", call("trim", text, "[] "))
+        # Kibana puts an at sign before the clock, and Go its own clock after the zone.
+        .substitute(r" @| M=[+-][\d.]+$", "")
         .substitute(r"^[A-Z]{3}, |,( )|( ) +", r"\1\2")
+        .substitute(r"([+-]\d{4}) (?:[A-Z]+|[+-]\d+)$", r"\1")
         .substitute(r"(:\d\d)[.,](\d{1,6})\d*", r"\1.\2")
         .substitute(r"(\d)T(\d)", r"\1 \2")
         .substitute(r" ?(?:Z|UTC|GMT)$", " +0000")
-        .substitute(r" ?(?:UTC|GMT)?([+-]\d\d):?(\d\d)(?: [A-Z]+)?$", r" \1\2")
+        .substitute(r" ?(?:UTC|GMT)?([+-]\d\d):?(\d\d)$", r" \1\2")
         .shared()
     )
     forms = [date + clock for date in _DATES for clock in _CLOCKS]
@@ -92,16 +97,28 @@ def lacks_zone(text: Sql) -> Sql:
 
 def duration_us(text: Sql, unit: str | None) -> Sql:
     """A unit written after the number wins. With no unit at all, the result is NULL."""
-    number = text.extract(r"^([0-9.]+) ?[a-zµ]+$").try_cast("DOUBLE")
-    value = number * case((text.ends_with(name), us) for name, us in _UNITS_US.items())
+    # From a minute up, Go writes 1h2m3.5s.
+    minutes = text.extract(r"^(?:\d+h)?(\d+)m[\d.]+s$").try_cast("DOUBLE")
+    hours = text.extract(r"^(\d+)h\d").try_cast("DOUBLE").or_else(0)
+    number = text.extract(r"^(?:(?:\d+h)?\d+m)?([0-9.]+) ?[a-zµμ]+$").try_cast("DOUBLE")
+    value = number * case((text.matches(rf"[\d ]{name}$"), us) for name, us in _UNITS_US.items())
+    value += when(minutes.is_not_null(), (hours * 60 + minutes) * MINUTE, 0)
     if unit:
         bare = first_of(text.try_cast("DOUBLE"), _ungrouped(text).try_cast("DOUBLE"))
+        if unit == "ns":
+            # Kibana shows nanoseconds as milliseconds, under the same name.
+            bare = when(~text.contains(".") | (bare >= 10_000) | bare.eq(0), bare)
         value = first_of(bare * _UNITS_US[unit], value)
     return value.try_cast("BIGINT")
 
 
 def _ungrouped(text: Sql) -> Sql:
-    """A spreadsheet's 1,200.5 or 1.200,5 or 1 200. A lone comma could mean either, so not 1,200."""
-    grouped = r"^\d{1,3}(?:(?:,\d{3})+\.\d+|(?:\.\d{3})+,\d+|(?:\pZ\d{3})+(?:[.,]\d+)?)$"
-    digits = text.substitute(r"[.,](\d+)$", r"_\1").substitute(r"[.,\pZ]", "")
-    return when(text.matches(grouped), digits.replace("_", "."))
+    """A spreadsheet's 1,200.5 or 1.200,5 or 1 200 or 1,5. But 1,200 could mean either."""
+    grouped = r"^\d{1,3}(?:(?:,\d{3})+\.\d+|(?:\.\d{3})+,\d+|(?:\pZ\d{3})+(?:[.,]\d+)?)$|^\d+,\d+$"
+    digits = text.substitute(r"[.,](\d+)$", r"_\1").substitute(r"[.,\pZ]", "").replace("_", ".")
+    return case(
+        [
+            (text.matches(r"^\d{1,3}(?:,\d{3}){2,}$"), text.replace(",", "")),
+            (text.matches(grouped) & ~text.matches(AMBIGUOUS_NUMBER), digits),
+        ]
+    )

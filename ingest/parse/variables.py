@@ -76,8 +76,11 @@ class Variables:
 
     def field(self, field: FieldName, *, keep_empty: bool = False, ending: str = "") -> Sql:
         """The first of the field's sources that has a value, of those with this `ending`."""
+        return first_of(*self.sources(field, keep_empty=keep_empty, ending=ending)).shared()
+
+    def sources(self, field: FieldName, *, keep_empty: bool = False, ending: str = "") -> list[Sql]:
         sources = [e for e in self.definition.fields.get(field, ()) if spelling(e).endswith(ending)]
-        return first_of(*(self._source(each, keep_empty) for each in sources)).shared()
+        return [self._source(each, keep_empty) for each in sources]
 
     def named(self, wanted: str) -> Sql:
         """One variable, whatever field it is or is not. Empty where the log left it empty."""

@@ -1,4 +1,4 @@
-"""What log collectors put around a record: Docker, Kubernetes, CloudWatch and syslog."""
+"""What Docker and Kubernetes put around a record, which they may also cut into parts."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import columns_of, flags
-from gateaudit.core.sql import Database, call, column, list_of, select
+from gateaudit.core.arrays import flags
+from gateaudit.core.sql import Database
+from gateaudit.ingest.framing.exports import json_values
 from gateaudit.ingest.framing.lines import read_lines, split_lines
+from gateaudit.ingest.framing.prefixes import ZONED_TIME
 from gateaudit.ingest.framing.records import (
     MAX_RECORD_BYTES,
     Mark,
@@ -17,32 +19,19 @@ from gateaudit.ingest.framing.records import (
     placeholder,
     replaced,
     text_offsets,
+    with_stamps,
 )
-from gateaudit.ingest.inputs import as_utf8
+from gateaudit.ingest.inputs.streams import as_utf8
 
-_ISO_TIME = r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:?\d\d)"
 DOCKER = r'^\{(?:"log": ?".*"stream": ?"std|.*"stream": ?"std.*"log": ?")'
-CRI = rf"^{_ISO_TIME} std(?:out|err) [PF](?::[^ ]*)?(?: |$)"
-PREFIXES = {
-    "syslog": (
-        rf"^(?:<\d+>)?(?:(?:[A-Z][a-z]{{2}} +\d+ [\d:.]+|{_ISO_TIME}) (?:[^ ]+ )?)?"
-        rf"[A-Za-z][\w./-]*(?:\[\d+\])?: |^<\d+>1 {_ISO_TIME} (?:[^ ]+ ){{4}}- "
-    ),
-    "a time prefix": rf"^{_ISO_TIME}[ \t]",
-    "a service prefix": r"^[\w.-]+ +\| |^\[pod/[^\]]+\] ",
-}
-
-
-def without_prefix(chunks: Iterable[bytes], prefix: str) -> Iterator[Records]:
-    for batch in read_lines(chunks):
-        bare = pc.replace_substring_regex(batch["text"], prefix, "", max_replacements=1)
-        yield replaced(batch, "text", bare)
+CRI = rf"^{ZONED_TIME} std(?:out|err) [PF](?::[^ ]*)?(?: |$)"
 
 
 def read_docker(chunks: Iterable[bytes], database: Database) -> Iterator[Records]:
     def parts() -> Iterator[Records]:
         for batch in map(_without_blanks, read_lines(chunks)):
-            content, stream = _json_fields(batch, ("log", "stream"), database)
+            content, stream, time = json_values(batch, ("/log", "/stream", "/time"), database)
+            batch = with_stamps(batch, time)
             partial = pc.invert(pc.ends_with(content, "\n"))
             text = pc.coalesce(pc.utf8_rtrim(content, "\r\n"), batch["text"].cast(pa.string()))
             yield _as_parts(batch, text, pc.equal(stream, "stderr"), partial, content.is_valid())
@@ -50,7 +39,7 @@ def read_docker(chunks: Iterable[bytes], database: Database) -> Iterator[Records
     return _join_parts(parts())
 
 
-def read_cri(chunks: Iterable[bytes], *, resaved: bool) -> Iterator[Records]:
+def read_cri(chunks: Iterable[bytes], *, resaved: bool, stamps: bool) -> Iterator[Records]:
     """The runtime cuts between bytes, not characters, so decoding comes after the joining.
 
     A file that a text tool has `resaved` with a byte-order mark is decoded first.
@@ -59,6 +48,9 @@ def read_cri(chunks: Iterable[bytes], *, resaved: bool) -> Iterator[Records]:
     def parts() -> Iterator[Records]:
         for batch in map(_without_blanks, read_lines(chunks) if resaved else split_lines(chunks)):
             raw = batch["text"].view(pa.large_binary())
+            if stamps:
+                found = pc.extract_regex(raw, f"^(?P<time>{ZONED_TIME})")
+                batch = with_stamps(batch, pc.struct_field(found, "time"))
             yield _as_parts(
                 batch,
                 pc.replace_substring_regex(raw, CRI, "", max_replacements=1).view(pa.large_utf8()),
@@ -77,28 +69,11 @@ def read_cri(chunks: Iterable[bytes], *, resaved: bool) -> Iterator[Records]:
         yield replaced(batch, "text", next(split_lines([decoded]))["text"][1:])
 
 
-def unwrap_events(batches: Iterable[Records], database: Database) -> Iterator[Records]:
-    """CloudWatch events: `message` holds the record, and the id tells a repeated export."""
-    for batch in batches:
-        message, *ids = _json_fields(batch, ("message", "eventId", "id"), database)
-        control = flags(pc.starts_with(message, "CWL CONTROL MESSAGE"))
-        text = pc.coalesce(pc.utf8_rtrim(message, "\r\n"), batch["text"].cast(pa.string()))
-        batch = replaced(replaced(batch, "text", text), "event_id", pc.coalesce(*ids))
-        yield replaced(batch, "mark", np.where(control, Mark.SKIPPED, batch["mark"]))
-
-
 def _without_blanks(batch: Records) -> Records:
     """A blank line between two parts of a record would be taken for its last part."""
     return batch.filter(
         (np.diff(text_offsets(batch)) > 0) | (batch["mark"].to_numpy() > Mark.PLAIN)
     )
-
-
-def _json_fields(batch: Records, keys: tuple[str, ...], database: Database) -> list[pa.Array]:
-    pointers = list_of(f"/{key}" for key in keys)
-    found = call("try", call("json_extract_string", column("text"), pointers)).shared()
-    query = select({key: found.item(position) for position, key in enumerate(keys, 1)}, "batch")
-    return list(columns_of(database.arrow(query, batch=batch)).values())
 
 
 def _as_parts(

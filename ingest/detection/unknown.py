@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from gateaudit.ingest.detect import fields_found, header_readings, keys_of, parse_json, sample
+from gateaudit.ingest.detection.layouts import table_readers
+from gateaudit.ingest.detection.sense import fields_found, parse_json, values_of
+from gateaudit.ingest.detection.wrapping import LINES, first_records
 from gateaudit.ingest.formats.definition import Definition, built_in, spelling
-from gateaudit.ingest.framing.lines import read_lines
 from gateaudit.ingest.framing.records import MAX_RECORD_BYTES
 from gateaudit.ingest.parse.templates import Template, templates_of
 
@@ -15,8 +16,8 @@ _TEMPLATE = "pass your nginx log_format or Apache LogFormat as --log-format"
 
 
 def holds_no_requests(head: bytes, formats: Sequence[Definition]) -> bool:
-    """Blank, an empty export, or a server's error log beside its access log."""
-    lines = sample(read_lines([head]))[:20].to_pylist()
+    """Blank, or an empty export."""
+    lines = first_records(LINES, head)["text"][:20].to_pylist()
     keys = "|".join(["events", "logEvents", *(each.envelope for each in formats if each.envelope)])
     empty_export = rf'\s*(\[\s*\]\s*)?$|\s*\{{[^\[]*"({keys})"\s*:\s*\[\s*\]'
     return len(head) < MAX_RECORD_BYTES and bool(re.match(empty_export, "".join(lines)))
@@ -33,7 +34,7 @@ def is_first_line_unfinished(head: bytes) -> bool:
 
 
 def why_unknown(head: bytes, formats: Sequence[Definition]) -> str:
-    lines = sample(read_lines([head[: 1 << 16]]))[:50].to_pylist()
+    lines = first_records(LINES, head[: 1 << 16])["text"][:50].to_pylist()
     text = "".join(lines)
     if len(re.findall(r"[\x00-\x08\x0e-\x1a\ufffd]", text)) > len(text) / 20:
         return "this is binary data, not a text, gzip, zstd or Parquet log"
@@ -41,7 +42,7 @@ def why_unknown(head: bytes, formats: Sequence[Definition]) -> str:
         return f"its first line is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
     if is_error_log(head):
         return "this is a server's error log; give the access log"
-    chosen = len(formats) < len(built_in())
+    chosen = len(formats) != len(built_in())
     start = f"no line matches {formats[0].name}" if chosen else "unknown log format"
     closest, remedy = _closest(lines, list(built_in().values()))
     return f"{start}; the closest is {closest}. To read it, {remedy} (see `gateaudit formats`)"
@@ -49,12 +50,13 @@ def why_unknown(head: bytes, formats: Sequence[Definition]) -> str:
 
 def _closest(lines: list[str], formats: Sequence[Definition]) -> tuple[str, str]:
     records = [each for each in map(parse_json, lines) if isinstance(each, dict)]
-    names = [key for record in records for key in keys_of(record)]
-    names = names or [each for _, cells in header_readings(lines[0], []) for each in cells]
+    names = [key for record in records for key in values_of(record)]
+    names = names or [each for one in table_readers(lines[0], []) for each in one.columns]
     keys = set(map(spelling, names))
     best = max(reversed(formats), key=lambda each: len(fields_found(each, keys)))
     if records or lines[0].lstrip()[:2] in ("{", "[", "[{") or fields_found(best, keys):
-        return f"{best.name}, but its time field or request fields are missing", _MAPPING
+        remedy = f"{_MAPPING}; if a field holds whole lines, {_TEMPLATE}"
+        return f"{best.name}, but its time field or request fields are missing", remedy
     fits = [(each, _fit(one, lines[0])) for each in formats for one in templates_of(each)]
     best, fields = max(fits, key=lambda each: each[1])
     name = best.name if fields > 2 else "combined"
