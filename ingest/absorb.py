@@ -1,6 +1,7 @@
 """Making what was read part of the store, so that every request is in it exactly once."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -27,10 +28,8 @@ def absorb(store: Transaction, reads: Sequence[Read], written: Written, void: se
     for read in reads:
         source, stored = read.source, manifest.sources.get(read.source.number)
         if not read.trusted:
-            unread = source.model_copy(update={"head": "", "chunks": []})
-            manifest.sources[source.number] = (stored or unread).model_copy(
-                update={"damage": source.damage}
-            )
+            unread = replace(source, head="", chunks=[])
+            manifest.sources[source.number] = replace(stored or unread, damage=source.damage)
             continue
         if stored and (
             read.first_record < stored.records or (stored.unanswered and not read.is_unchanged)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from gateaudit.core.arrays import flags
 from gateaudit.ingest.capture.capturer import FILE_FACTS
-from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records
+from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records, text_offsets
 from gateaudit.ingest.parse.reader import Layout
 from gateaudit.ingest.sorting import Sorted
 from gateaudit.store.manifest import COUNTED_COLUMNS, Segment, Traits
@@ -46,8 +46,21 @@ class Written:
 @dataclass
 class _Block:
     batches: list[Records] = field(default_factory=list)
+    origins: list[tuple[int, int, int]] = field(default_factory=list)
+    """Of each batch: its source, the number of its first record, and its length."""
     size: int = 0
     records: int = 0
+
+    def numbered(self) -> Records:
+        """Lets go of the batches, which would double the memory."""
+        whole = pa.concat_batches(self.batches)
+        self.batches.clear()
+        sources, firsts, lengths = np.array(self.origins).T
+        shifts = firsts - (np.cumsum(lengths) - lengths)
+        whole = whole.append_column("source", pa.array(sources.repeat(lengths), pa.int32()))
+        return whole.append_column(
+            "record", pa.array(np.arange(len(whole)) + shifts.repeat(lengths))
+        )
 
 
 class BlockWriter:
@@ -69,11 +82,11 @@ class BlockWriter:
 
     def add(self, layout: Layout, source: int, first_record: int, batch: Records) -> None:
         """Files of one layout share blocks, so that many small ones cost no more than one large."""
-        numbered = batch.append_column("source", pa.array(np.full(len(batch), source, np.int32)))
-        numbers = np.arange(first_record, first_record + len(batch))
         block = self._filling.setdefault(layout, _Block())
-        block.batches.append(numbered.append_column("record", pa.array(numbers)))
-        block.size += batch["text"].nbytes
+        block.batches.append(batch)
+        block.origins.append((source, first_record, len(batch)))
+        offsets = text_offsets(batch)
+        block.size += int(offsets[-1] - offsets[0])
         block.records += len(batch)
         if block.size >= self._block_bytes or block.records >= BLOCK_RECORDS:
             self._submit(layout)
@@ -90,15 +103,12 @@ class BlockWriter:
         self._pool.shutdown(cancel_futures=True)
 
     def _submit(self, layout: Layout) -> None:
-        batches = self._filling.pop(layout).batches
-        self._running.append(self._pool.submit(self._write, batches, layout))
+        self._running.append(self._pool.submit(self._write, self._filling.pop(layout), layout))
         while len(self._running) > self._threads:
             self._written.add(self._running.popleft().result())
 
-    def _write(self, batches: list[Records], layout: Layout) -> Written:
-        block = pa.concat_batches(batches)
-        batches.clear()
-        found, written = self._sort(block, layout), Written()
+    def _write(self, block: _Block, layout: Layout) -> Written:
+        found, written = self._sort(block.numbered(), layout), Written()
         for requests in found.requests:
             table = requests.table
             stored = table.drop_columns([each for each in FILE_FACTS if each in table.column_names])

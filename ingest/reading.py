@@ -1,13 +1,11 @@
 """Reading logs into new segments. It changes no manifest, so it can run on any machine."""
 
+import copy
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
-
-import numpy as np
-from numpy.typing import NDArray
 
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import Database
@@ -20,7 +18,7 @@ from gateaudit.ingest.detection.tables import HeaderLayouts, parts_by_header
 from gateaudit.ingest.detection.wrapping import Detected, Wrapping
 from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.framing.lines import read_lines
-from gateaudit.ingest.framing.records import MARK_REASONS, MAX_RECORD_BYTES, Mark, Records
+from gateaudit.ingest.framing.records import MARK_REASONS, MAX_RECORD_BYTES, Mark, Records, marks_of
 from gateaudit.ingest.framing.tables import PARQUET_MAGIC, read_parquet
 from gateaudit.ingest.inputs.buckets import downloading_ahead, is_url
 from gateaudit.ingest.inputs.files import STDIN, LogFile
@@ -253,7 +251,7 @@ class _LogReader:
                 if read.is_unchanged or read.first_record == record + start:
                     self._claim(read, read.source.number)
                 read.is_unchanged = False
-                _note_lost_text(read.source, chunk["mark"].to_numpy()[start:])
+                _note_lost_text(read.source, marks_of(chunk)[start:])
             start += record
             for header, part in parts_by_header(chunk):
                 layout = pipeline.headers.under(header, part, layout) if header else layout
@@ -332,7 +330,7 @@ def _resume(read: Read, overlap: Overlap, chunk: Records) -> int:
     if stored is None or len(stored.chunks) < len(overlap.digests):
         return 0
     fresh = read.source
-    read.source = stored.model_copy(deep=True)
+    read.source = copy.deepcopy(stored)
     changed = overlap.digests[-1] != stored.chunks[-1] or is_open(chunk) != stored.open
     if changed or _has_moved(stored) or stored.path == fresh.path:
         read.source.file, read.source.path, read.source.stamp = fresh.file, fresh.path, fresh.stamp
@@ -354,10 +352,8 @@ def _has_moved(source: Source) -> bool:
 _TOO_LONG = f"a line {MARK_REASONS[Mark.TOO_LONG]} and was not checked"
 
 
-def _note_lost_text(source: Source, marks: NDArray[np.int8]) -> None:
+def _note_lost_text(source: Source, marks: bytes) -> None:
     """Text that was lost may have held any number of requests, so the whole source is marked."""
-    if marks.max() < Mark.TOO_LONG:
-        return
     if Mark.TOO_LONG in marks:
         source.damage = _TOO_LONG
     elif Mark.CUT_DOCUMENT in marks:

@@ -18,6 +18,7 @@ class ReadSettings:
         zone_named(given.timezone)
         given = replace(given, log_format=_remembered(manifest, given.log_format))
         self._given, self._own_formats = given, dict(manifest.formats)
+        self._of_a_new_log = given.over(Reading())
         self._captures = [set(each) for each in manifest.captures]
         self.capture = len(manifest.captures) - 1
         """The version of the plan that new rows are read under."""
@@ -27,9 +28,10 @@ class ReadSettings:
 
     def reading_of(self, path: str, opening: str) -> Reading:
         """A log is known by its first line, or else by its path before or after rotation."""
-        paths = (path, *names_before_rotation(path))
+        paths = (path, *names_before_rotation(path)) if self._by_path else ()
         remembered = self._by_opening.get(opening), *map(self._by_path.get, paths)
-        return self._given.over(next(filter(None, remembered), Reading()))
+        found = next(filter(None, remembered), None)
+        return self._given.over(found) if found else self._of_a_new_log
 
     def formats(self, reading: Reading) -> list[Definition]:
         if own := self._own_formats.get(reading.log_format or ""):

@@ -3,10 +3,11 @@
 import json
 import os
 from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from gateaudit.core.errors import StoreError
 from gateaudit.core.times import ALL_TIME, Span
@@ -27,7 +28,12 @@ class _Entry(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-class Traits(_Entry):
+_AS_DETECTED = Reading()
+
+
+# Plain dataclasses, since a folder can have ten thousand sources and models are slow to change.
+@dataclass
+class Traits:
     """Facts that no single line shows, such as whether its file logs credentials at all."""
 
     resolution_us: int = 60_000_000
@@ -35,15 +41,15 @@ class Traits(_Entry):
     only_end_known: bool = False
     has_credentials: bool = False
     has_bodies: bool = False
-    request_headers: set[str] = set()
-    response_headers: set[str] = set()
-    mapped_fields: set[str] = set()
+    request_headers: set[str] = field(default_factory=set)
+    response_headers: set[str] = field(default_factory=set)
+    mapped_fields: set[str] = field(default_factory=set)
     """Those that the user's mapping names and the log has."""
-    filled: Counter[str] = Field(default_factory=Counter)
+    filled: Counter[str] = field(default_factory=Counter)
     """In how many requests each of `COUNTED_COLUMNS`, and each probed field, has a value."""
 
     def __or__(self, other: "Traits") -> "Traits":
-        merged = {name: value | getattr(other, name) for name, value in self}
+        merged = {name: value | getattr(other, name) for name, value in vars(self).items()}
         merged["resolution_us"] = min(self.resolution_us, other.resolution_us)
         return Traits(**merged | {"filled": self.filled + other.filled})
 
@@ -53,7 +59,8 @@ class Traits(_Entry):
         return lacking <= max(self.filled["time"] / 10, min(3, self.filled[name]))
 
 
-class Source(_Entry):
+@dataclass
+class Source:
     """One log, known by its content under whatever name it comes."""
 
     number: int
@@ -62,8 +69,8 @@ class Source(_Entry):
     stamp: tuple[int, int, int] | None = None
     format: str = ""
     logs_query: bool = True
-    reading: Reading = Reading()
-    captures: list[int] = []
+    reading: Reading = _AS_DETECTED
+    captures: list[int] = field(default_factory=list)
     """The entries of the manifest's `captures` that its rows were read under."""
     format_1_settings: str = ""
     """Store format 1 kept only this digest of the reading. It stays until that is recovered."""
@@ -71,7 +78,7 @@ class Source(_Entry):
     """A hash of its first record with a time."""
     opening: str = ""
     """The same of its first line with a time, which can be found without knowing its format."""
-    chunks: list[tuple[int, int, int]] = []
+    chunks: list[tuple[int, int, int]] = field(default_factory=list)
     """Records, bytes and checksum of each part, to tell how much of a file is already stored."""
     open: bool = False
     """Its last record had no line end, so it is read again if the file grows."""
@@ -80,12 +87,12 @@ class Source(_Entry):
     waiting: bool = False
     """That last record could not be read yet, and was left for the next run."""
     damage: str | None = None
-    notes: list[str] = []
-    traits: Traits = Field(default_factory=Traits)
+    notes: list[str] = field(default_factory=list)
+    traits: Traits = field(default_factory=Traits)
     span: Span = ALL_TIME
     """Only the requests that arrived within this were stored."""
     pruned: Span | None = None
-    pruned_samples: list[tuple[int, str]] = []
+    pruned_samples: list[tuple[int, str]] = field(default_factory=list)
     """The time and a hash of some pruned requests, to recognise them if they come again."""
     shares_rows: bool = False
     """Some of its requests are stored under another source that has them too."""
@@ -154,7 +161,9 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     try:
         content = path.read_bytes()
-        version = _Version.model_validate_json(content).version
+        # Reading the version alone would parse a long manifest twice.
+        is_current = content.startswith(b'{"version":%d,' % FORMAT_VERSION)
+        version = FORMAT_VERSION if is_current else _Version.model_validate_json(content).version
         if version == 1:
             return Manifest.model_validate(format_1.as_format_2(json.loads(content)))
         if version <= FORMAT_VERSION:

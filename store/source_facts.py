@@ -33,7 +33,7 @@ def source_facts(sources: Iterable[Source], spans: Mapping[int, tuple[int, int, 
     )
     rows = [
         {
-            **dict(each.traits),
+            **vars(each.traits),
             "source": each.number,
             "file": each.file,
             "format": each.format,

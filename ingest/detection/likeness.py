@@ -8,9 +8,10 @@ from gateaudit.ingest.detection.wrapping import LINES, Wrapping, first_records
 _SHORTEST = 20
 _LONGEST = 8000
 _FIELDS_LINE = re.compile(rb"(?:#.*\n)*?(#Fields:.*\n)(?:#.*\n)*.*?(\t|\n)")
-_VALUE_OR_KEY = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)*+"\s*:)|"[^"\\]*+(?:\\.[^"\\]*+)*+(")')
+_QUOTED = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_KEY = re.compile(rb"(%b)\s*:|%b" % (_QUOTED, _QUOTED))
+_WORD = re.compile(rb"%b|\d*+[A-Za-z_]\w*+" % _QUOTED)
 _NUMBER = re.compile(rb"\d+")
-_WORD = re.compile(rb"0?[A-Za-z_]\w*")
 
 
 def likeness(wrapping: Wrapping, head: bytes) -> Hashable | None:
@@ -27,5 +28,6 @@ def likeness(wrapping: Wrapping, head: bytes) -> Hashable | None:
     # What HAProxy's unnamed captures hold is guessed from each file's own values.
     if not _SHORTEST <= len(first) <= _LONGEST or b'} "' in first:
         return None
-    shape = _NUMBER.sub(b"0", _VALUE_OR_KEY.sub(rb"\1\2", first))
-    return wrapping, shape if first.startswith(b"{") else _WORD.sub(b"w", shape)
+    if first.startswith(b"{"):
+        return wrapping, tuple(filter(None, _KEY.findall(first)))
+    return wrapping, _NUMBER.sub(b"0", _WORD.sub(b"w", first)), first.count(b'"')

@@ -14,7 +14,7 @@ from gateaudit.ingest.detection.layouts import LayoutFinder, table_readers
 from gateaudit.ingest.detection.wrapping import Wrapping
 from gateaudit.ingest.formats.definition import spelling
 from gateaudit.ingest.framing.lines import read_lines
-from gateaudit.ingest.framing.records import Mark, Records, replaced
+from gateaudit.ingest.framing.records import Mark, Records, marks_of, replaced
 from gateaudit.ingest.framing.tables import table_rows
 from gateaudit.ingest.parse.reader import Layout
 from gateaudit.ingest.parse.table_rows import TableReader
@@ -51,7 +51,7 @@ def as_objects(table: Wrapping, reader: TableReader, database: Database) -> Wrap
 
 def parts_by_header(batch: Records) -> Iterator[tuple[str | None, Records]]:
     """The batch cut before each header row. The first part goes on under the header before it."""
-    starts = np.flatnonzero(batch["mark"].to_numpy() == Mark.HEADER).tolist()
+    starts = [each.start() for each in re.finditer(bytes([Mark.HEADER]), marks_of(batch))]
     for start, end in zip([None, *starts], [*starts, len(batch)], strict=True):
         if end > (start or 0):
             header = None if start is None else batch["text"][start].as_py()

@@ -56,10 +56,16 @@ MARK_REASONS = {
 }
 
 
-def records(lines: Any, texts: pa.Array, marks: Any = Mark.PLAIN) -> Records:
+def records(lines: Any, texts: pa.Array, mark: Mark = Mark.PLAIN) -> Records:
     nothing = pa.nulls(len(texts), pa.string())
-    columns = [lines, texts, np.full(len(texts), marks, np.int8), nothing, nothing]
-    return pa.record_batch(columns, schema=_SCHEMA)
+    # Arrow takes a buffer as it is, which is several times quicker than converting an array.
+    numbers = _around(np.asarray(lines, np.int64), pa.int64())
+    kinds = _around(np.full(len(texts), int(mark), np.int8), pa.int8())
+    return pa.RecordBatch.from_arrays([numbers, texts, kinds, nothing, nothing], schema=_SCHEMA)
+
+
+def _around(values: NDArray[Any], kind: pa.DataType) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
 def placeholder(line: int, mark: Mark) -> Records:
@@ -75,6 +81,12 @@ def slices(data: bytes, offsets: Integers) -> pa.Array:
 def text_offsets(batch: Records) -> Integers:
     texts = batch["text"]
     return np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
+
+
+def marks_of(batch: Records) -> bytes:
+    """For a quick look at a few of them, or for any of one kind."""
+    marks = batch["mark"]
+    return bytes(marks.buffers()[1][marks.offset : marks.offset + len(marks)])
 
 
 def replaced(batch: Records, name: str, values: Any) -> Records:

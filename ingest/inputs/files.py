@@ -1,5 +1,8 @@
 """Logs on this machine: files, folders, globs and standard input."""
 
+# Among many small files, pathlib would take longer than reading them does.
+# ruff: noqa: PTH
+
 import glob
 import io
 import os
@@ -8,7 +11,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 from gateaudit.core.errors import InputError
@@ -27,9 +30,9 @@ class LogFile(Input):
     def label(self) -> str:
         return _as_text(self.shown_as or self.name)
 
-    @cached_property
+    @property
     def location(self) -> str:
-        return self.label if self.name == STDIN else _as_text(str(Path(self.name).absolute()))
+        return self.label if self.name == STDIN else _as_text(os.path.abspath(self.name))
 
     @property
     def _readable(self) -> str:
@@ -37,7 +40,7 @@ class LogFile(Input):
 
     def stamp(self) -> Stamp | None:
         try:
-            status = os.stat(self._readable)  # noqa: PTH116
+            status = os.stat(self._readable)
         except OSError:
             return None
         is_file = self.name != STDIN and stat.S_ISREG(status.st_mode)
@@ -47,7 +50,7 @@ class LogFile(Input):
         try:
             if self.name == STDIN:
                 return open(sys.stdin.fileno(), "rb", closefd=False)
-            return open(self._readable, "rb")  # noqa: PTH123
+            return open(self._readable, "rb")
         except OSError as failure:
             raise UnreadableError(self.label, failure.strerror) from None
 
@@ -62,32 +65,35 @@ def find_files(argument: str, skip: Path | None, left_out: list[str]) -> list[Lo
     if argument == STDIN or (path.exists() and not path.is_dir()):
         return [LogFile(argument, named=True)]
     is_folder = path.is_dir()
-    roots = [path] if is_folder else map(Path, glob.glob(argument, recursive=True))  # noqa: PTH207
-    visited = {skip} if skip else set()
-    files = [file for root in roots for file in _files_in(root, visited, left_out)]
-    files = [each for each in files if is_folder or skip not in each.resolve().parents]
+    roots = [argument] if is_folder else glob.glob(argument, recursive=True)
+    visited = {str(skip)} if skip else set()
+    files = [file for root in roots for file in _files_in(str(Path(root)), visited, left_out)]
+    if skip and not is_folder:
+        is_stored = cache(lambda folder: Path(folder).resolve().is_relative_to(skip))
+        files = [each for each in files if not is_stored(os.path.dirname(each))]
     if not files:
         problem = "the folder has no files" if is_folder else "no such file or folder"
         raise InputError(f"{argument}: {problem}")
-    return [LogFile(str(each), named=False) for each in files]
+    return [LogFile(each, named=False) for each in files]
 
 
-def _files_in(root: Path, visited: set[Path], left_out: list[str]) -> Iterator[Path]:
+def _files_in(root: str, visited: set[str], left_out: list[str]) -> Iterator[str]:
     """Links are followed. A broken one counts as a file, so that failing to read it is reported."""
-    if root.is_file() or not root.exists():
+    if os.path.isfile(root) or not os.path.exists(root):
         yield root
-    elif not root.is_dir():
+    elif not os.path.isdir(root):
         left_out.append(f"{root} (not a regular file)")
-    elif root.resolve() not in visited:
-        visited.add(root.resolve())
+    elif os.path.realpath(root) not in visited:
+        visited.add(os.path.realpath(root))
         try:
-            children = sorted(root.iterdir())
+            names = sorted(os.listdir(root))
         except OSError as failure:
             raise InputError(f"cannot read {root}: {failure.strerror}") from None
-        for child in children:
-            if not child.name.startswith("."):
+        for name in names:
+            child = name if root == os.curdir else os.path.join(root, name)
+            if not name.startswith("."):
                 yield from _files_in(child, visited, left_out)
-            elif child.resolve() not in visited:
+            elif os.path.realpath(child) not in visited:
                 left_out.append(f"{child} (hidden)")
 
 

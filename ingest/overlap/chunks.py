@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.ingest.framing.lines import read_lines
-from gateaudit.ingest.framing.records import Mark, Records, replaced, text_offsets
+from gateaudit.ingest.framing.records import Mark, Records, marks_of, replaced, text_offsets
 from gateaudit.store.hashing import hash_of
 from gateaudit.store.manifest import Source
 
@@ -33,10 +33,10 @@ def chunked(batches: Iterable[Records]) -> Iterator[Records]:
         rest = pa.concat_batches([*pending, batch]) if pending else batch
         while len(rest):
             offsets = text_offsets(rest)
+            if offsets[-1] - offsets[0] + len(rest) < CHUNK_BYTES:
+                break
             sizes = offsets - offsets[0] + np.arange(len(offsets))
             count = int(np.searchsorted(sizes, CHUNK_BYTES))
-            if count > len(rest):
-                break
             yield rest[:count]
             rest = rest[count:]
         pending = [rest]
@@ -61,7 +61,7 @@ def _text(chunk: Records) -> memoryview:
 
 
 def is_open(chunk: Records) -> bool:
-    return chunk["mark"][-1].as_py() in (Mark.OPEN, Mark.CUT_DOCUMENT)
+    return marks_of(chunk)[-1] in (Mark.OPEN, Mark.CUT_DOCUMENT)
 
 
 def digest(chunk: Records) -> Digest:
@@ -97,7 +97,7 @@ def opening_of(head: bytes, hash_key: str) -> str:
 def without_unanswered(batches: Iterable[Records], unanswered: list[Records]) -> Iterator[Records]:
     """A longer copy of the file would not have these records, so they are no part of a chunk."""
     for batch in filter(len, batches):
-        if batch["mark"][0].as_py() == Mark.UNANSWERED:
+        if marks_of(batch)[0] == Mark.UNANSWERED:
             unanswered.append(batch)
         else:
             yield batch

@@ -1,6 +1,6 @@
 """Keeping pruned requests from coming back in a copy of their log."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from gateaudit.core.sql import Database, Sql, Table, any_of, column
 from gateaudit.core.times import Span
@@ -21,17 +21,17 @@ def pruned_again(
         own, time_us = column("source").eq(number), column("time_us")
         if source.pruned and number in replacing:
             tests.append(own & (time_us < source.pruned[1]))
-        for other in pruned_within(manifest, number, first, last):
+        for other in pruned_within(manifest.sources.values(), number, first, last):
             if _is_same_log(database, rows, source, other, (first, last)):
                 since, until = other.pruned or (0, 0)
                 tests.append(own & time_us.between(since, until - 1))
     return any_of(tests)
 
 
-def pruned_within(manifest: Manifest, number: int, first: int, last: int) -> list[Source]:
+def pruned_within(sources: Iterable[Source], number: int, first: int, last: int) -> list[Source]:
     return [
         each
-        for each in manifest.sources.values()
+        for each in sources
         if each.pruned
         and each.number != number
         and first < each.pruned[1]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gateaudit.core.sql import Database, Table, any_of, column
+from gateaudit.core.times import ALL_TIME
 from gateaudit.core.units import HOUR, MINUTE
 from gateaudit.ingest.inputs.files import names_before_rotation
 from gateaudit.ingest.overlap.pruned import pruned_again, pruned_within
@@ -73,11 +74,13 @@ def find_repeats(
     crowded = _overlapping_sources(old_spans, new_spans)
     comparisons = list(_across_readings(manifest, old_spans, new_spans))
     comparisons += [_Comparison(crowded, crowded)] if crowded else []
+    since = min((first for _, first, _ in new_spans.values()), default=0)
+    pruned = pruned_within(manifest.sources.values(), -1, since, ALL_TIME[1])
     revived = {
         number: span
         for number, span in new_spans.items()
         if (number in replacing and manifest.sources[number].pruned)
-        or pruned_within(manifest, number, *span[1:])
+        or pruned_within(pruned, number, *span[1:])
     }
     if not comparisons and not revived:
         return found
