@@ -1,7 +1,7 @@
 """Logs on this machine: files, folders, globs and standard input."""
 
 # Among many small files, pathlib would take longer than reading them does.
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH110, PTH112, PTH113, PTH116, PTH118, PTH120, PTH123, PTH207, PTH208
 
 import glob
 import io
