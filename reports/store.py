@@ -1,12 +1,14 @@
 """What a store holds, and what an ingest added to it."""
 
 from collections.abc import Iterator
+from datetime import UTC, tzinfo
 
 from gateaudit.core.sql import Row
 from gateaudit.core.times import from_us
 from gateaudit.core.units import SECOND, format_duration
 from gateaudit.ingest.run import Ingested
-from gateaudit.reports.document import Block, Heading, Item, Table, cell, counted
+from gateaudit.reports.document import Block, Heading, Item, Table, counted
+from gateaudit.reports.wording import stretch
 from gateaudit.store.health import health_of
 from gateaudit.store.snapshot import Snapshot
 
@@ -55,9 +57,10 @@ def source_rows(snapshot: Snapshot, most: int) -> list[Row]:
     return rows
 
 
-def extent_line(snapshot: Snapshot) -> str:
+def extent_line(snapshot: Snapshot, zone: tzinfo = UTC) -> str:
     count, first, last = snapshot.extent
-    span = f" from {cell(from_us(first))} to {cell(from_us(last))} UTC" if count else ""
+    span = f" {snapshot.chosen.label}" if snapshot.chosen else ""
+    span += f", {stretch(from_us(first), from_us(last), zone)}" if count else ""
     rejected = (
         f", {counted(health_of(snapshot).rejected_lines, 'rejected line')}"
         if health_of(snapshot).rejected
