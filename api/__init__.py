@@ -14,7 +14,12 @@ _MODULES = {
     "reports.results.audit": ("AuditResult",),
     "reports.results.simulation": ("SimulationResult",),
     "reports.results.advice": ("InferenceResult", "RecommendationResult", "SweepResult"),
-    "logs": ("Logs", "open_logs"),
+    "reports.results.summary": ("SummaryResult",),
+    "reports.results.usage": ("UsageResult",),
+    "reports.results.why": ("WhyResult",),
+    "reports.results.diff": ("DiffResult",),
+    "reports.results.history": ("HistoryResult",),
+    "logs": ("Logs", "diff", "open_logs"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -5,6 +5,7 @@ from gateaudit.core.errors import InputError as InputError
 from gateaudit.core.errors import PolicyError as PolicyError
 from gateaudit.core.errors import StoreError as StoreError
 from gateaudit.logs import Logs as Logs
+from gateaudit.logs import diff as diff
 from gateaudit.logs import open_logs as open_logs
 from gateaudit.policies.loader import policy_yaml as policy_yaml
 from gateaudit.policies.model import Policy as Policy
@@ -12,4 +13,9 @@ from gateaudit.reports.results.advice import InferenceResult as InferenceResult
 from gateaudit.reports.results.advice import RecommendationResult as RecommendationResult
 from gateaudit.reports.results.advice import SweepResult as SweepResult
 from gateaudit.reports.results.audit import AuditResult as AuditResult
+from gateaudit.reports.results.diff import DiffResult as DiffResult
+from gateaudit.reports.results.history import HistoryResult as HistoryResult
 from gateaudit.reports.results.simulation import SimulationResult as SimulationResult
+from gateaudit.reports.results.summary import SummaryResult as SummaryResult
+from gateaudit.reports.results.usage import UsageResult as UsageResult
+from gateaudit.reports.results.why import WhyResult as WhyResult

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 import pyarrow as pa
 
 from gateaudit.audit.baseline import read_baseline
-from gateaudit.audit.choosing import of_caller
+from gateaudit.audit.choosing import of_caller, of_route
 from gateaudit.audit.loading import load_policy
 from gateaudit.audit.opening import open_snapshot
 from gateaudit.audit.run import audit
@@ -31,11 +31,25 @@ from gateaudit.replay.whatif.recommend import Per, Target, recommend
 from gateaudit.replay.whatif.study import study
 from gateaudit.replay.whatif.sweep import sweep
 from gateaudit.reports.audit_formats import RENDERERS
+from gateaudit.reports.history import history_of
+from gateaudit.reports.notification import recipients
+from gateaudit.reports.questions import periods
+from gateaudit.reports.questions.billing import By, UsageTable
+from gateaudit.reports.questions.changes.comparison import compare, split_at
+from gateaudit.reports.questions.notices import reading_arguments
+from gateaudit.reports.questions.own_sql import query_under
+from gateaudit.reports.questions.summary import summary
+from gateaudit.reports.questions.why import why
 from gateaudit.reports.results.advice import InferenceResult, RecommendationResult, SweepResult
 from gateaudit.reports.results.audit import AuditResult
+from gateaudit.reports.results.diff import DiffResult
+from gateaudit.reports.results.history import HistoryResult
 from gateaudit.reports.results.simulation import SimulationResult
+from gateaudit.reports.results.summary import SummaryResult
+from gateaudit.reports.results.usage import UsageResult
+from gateaudit.reports.results.why import WhyResult
+from gateaudit.reports.watching import remembering
 from gateaudit.store.plan import ReadOptions
-from gateaudit.store.query import user_query
 from gateaudit.store.snapshot import Snapshot
 
 PathLike = str | os.PathLike[str]
@@ -55,7 +69,7 @@ def open_logs(
     until: str | datetime | None = None,
     caller: str | None = None,
     timezone: str | None = None,
-    log_format: PathLike | None = None,
+    log_format: PathLike | Iterable[PathLike] | None = None,
     trusted_proxies: int | None = None,
     basic_user_is_name: bool | None = None,
     limits_only: bool = False,
@@ -65,14 +79,12 @@ def open_logs(
     `policy` is the default of every question, and decides what is kept of the logs beyond what
     the presets need. `limits_only` is quicker on a temporary store, but leaves rules unchecked.
     """
-    paths = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
-    own = _policy(policy or DEFAULT)
-    options = ReadOptions(
-        os.fspath(log_format) if log_format else None, timezone, trusted_proxies, basic_user_is_name
-    )
+    paths, formats, own = _paths(logs), tuple(_paths(log_format or ())), _policy(policy or DEFAULT)
+    options = ReadOptions(formats or None, timezone, trusted_proxies, basic_user_is_name)
+    reading = reading_arguments(own, paths, **vars(options), store=store, since=since, until=until)
     with ExitStack() as stack:
         opening = open_snapshot(
-            [os.fspath(each) for each in paths],
+            paths,
             Path(store) if store else None,
             policies=[own] if policy or limits_only else [],
             options=options,
@@ -80,14 +92,16 @@ def open_logs(
             limits_only=limits_only,
         )
         snapshot = of_caller(stack.enter_context(opening), own, caller)
-        return Logs(snapshot, own, stack.pop_all())
+        return Logs(snapshot, own, reading, stack.pop_all())
 
 
 class Logs:
     """The requests as they were when `open_logs` returned. Results stay usable after `close`."""
 
-    def __init__(self, snapshot: Snapshot, policy: Policy, resources: ExitStack) -> None:
-        self.policy = policy
+    def __init__(
+        self, snapshot: Snapshot, policy: Policy, reading: list[str], resources: ExitStack
+    ) -> None:
+        self.policy, self._reading = policy, reading
         self.requests = snapshot.requests
         self._opened = snapshot
         self._close = weakref.finalize(self, resources.close)
@@ -111,6 +125,34 @@ class Logs:
     def _edited(self, policy: PolicyLike | None, edits: Texts = ()) -> Policy:
         return edit_policy(_policy(policy or self.policy), _texts(edits))
 
+    def summary(
+        self, policy: PolicyLike | None = None, *, route: str | None = None
+    ) -> SummaryResult:
+        own = self._edited(policy)
+        return summary(of_route(self._snapshot, own, route), own, self._reading)
+
+    def usage(
+        self, policy: PolicyLike | None = None, *, per: periods.Per = "day", by: By = "caller"
+    ) -> UsageResult:
+        """Days and months are those of the `timezone` that the logs were opened with."""
+        _one_of(per, get_args(periods.Per), "per")
+        _one_of(by, get_args(By), "by")
+        return UsageTable(self._snapshot, self._edited(policy), per, by).result()
+
+    def why(
+        self,
+        caller: str | None = None,
+        at: str | datetime | None = None,
+        policy: PolicyLike | None = None,
+    ) -> WhyResult:
+        """`caller` is a name, a fingerprint, an address or a token. `at` starts the minute."""
+        own = self._edited(policy)
+        return why(of_caller(self._snapshot, own, caller), own, at)
+
+    def history(self, policy: PolicyLike | None = None) -> HistoryResult:
+        """The findings that audits of this store have shown."""
+        return history_of(self._snapshot, self._edited(policy))
+
     def audit(
         self,
         policy: PolicyLike | None = None,
@@ -120,8 +162,14 @@ class Logs:
         min_coverage: Portion = None,
         baseline: PathLike | None = None,
         reports: Texts = (),
+        only_new: bool = False,
+        notify: bool | Texts = False,
     ) -> AuditResult:
-        """`reports` names formats, such as `html` or `sarif`, to put in the result's `reports`."""
+        """`reports` names formats, such as `html` or `sarif`, to put in the result's `reports`.
+
+        `notify` takes Apprise URLs, or True for those in `GATEAUDIT_NOTIFY`.
+        """
+        notified = recipients(None if notify is True else _texts(notify)) if notify else []
         forms = [_one_of(each, RENDERERS, "reports") for each in _texts(reports)]
         _one_of(fail_on, (*SEVERITIES, "never"), "fail_on")
         found = audit(
@@ -132,7 +180,8 @@ class Logs:
             min_coverage=share_option(min_coverage, "min_coverage"),
             baseline=read_baseline(Path(baseline)) if baseline else None,
         )
-        return AuditResult.of(found, {form: RENDERERS[form](found) for form in forms})
+        with remembering(found, only_new=only_new, recipients=notified) as shown:
+            return AuditResult.of(shown, {form: RENDERERS[form](shown) for form in forms})
 
     def simulate(
         self,
@@ -198,10 +247,35 @@ class Logs:
         found = infer(snapshot, load_policy(), self._edited(policy), status and int(status))
         return InferenceResult.of(snapshot, found)
 
-    def query(self, sql: str) -> pa.Table:
+    def query(self, sql: str, policy: PolicyLike | None = None) -> pa.Table:
         """One SELECT over `requests` and `rejects`."""
-        with user_query(self._snapshot, sql) as reader:
+        with query_under(self._snapshot, self._edited(policy), sql) as reader:
             return reader.read_all()
+
+
+def diff(
+    old: Logs | PathLike | Iterable[PathLike],
+    new: Logs | PathLike | Iterable[PathLike] | None = None,
+    *,
+    at: str | datetime | None = None,
+    policy: PolicyLike | None = None,
+    fail_on: Texts = (),
+) -> DiffResult:
+    """What changed from `old` to `new`, or within `old` at a time. Each is open logs, or paths."""
+    if (new is None) == (at is None):
+        raise InputError("give either `new` or `at`")
+    with ExitStack() as stack:
+        sides = [
+            each if isinstance(each, Logs) else stack.enter_context(open_logs(each, policy=policy))
+            for each in ([old] if new is None else [old, new])
+        ]
+        first, last = sides[0]._snapshot, sides[-1]._snapshot
+        before, after = split_at(first, at) if at is not None else (first, last)
+        return compare(before, after, sides[-1]._edited(policy), _texts(fail_on))
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[str]:
+    return [os.fspath(e) for e in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def _policy(given: PolicyLike) -> Policy:

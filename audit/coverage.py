@@ -134,6 +134,14 @@ class CoverageMap:
                 found[row.pop("rule")].gaps.append(Gap(**row))
         return found
 
+    def unchecked(self) -> dict[tuple[str, str], int]:
+        """For each rule and route, the requests that it applied to but could not check."""
+        found = self._database.rows(
+            f"SELECT rule, route, sum(applicable - checked) AS n FROM {self._cells} "
+            "WHERE checked < applicable GROUP BY ALL"
+        )
+        return {(each["rule"], each["route"]): each["n"] for each in found}
+
     def blind_files(self, rules: Collection[str], *, accepted_too: bool = False) -> list[str]:
         """The logs that these rules applied to, but of which none could check a single request."""
         found = self._database.rows(

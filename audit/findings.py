@@ -34,7 +34,8 @@ IDENTITY = ("rule", "what", "subject", "host", "api_version")
 """What tells findings apart. In the tables, none of these is NULL."""
 _IDENTITY = ", ".join(IDENTITY)
 
-FindingState = Literal["new", "baseline", "waived"]
+FindingState = Literal["new", "baseline", "waived", "known"]
+"""`known` is what the store has shown before, in an audit for only the new."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from gateaudit.core.sql import Row, column
 from gateaudit.policies.view import View
 
 
-def baseline_text(audit: Audit) -> str:
+def baseline_text(audit: Audit, gaps: list[Row]) -> str:
     """An entry a line, sorted, so that a change to it reads well in review."""
     findings = audit.snapshot.database.rows(
         f"""
@@ -27,7 +27,7 @@ def baseline_text(audit: Audit) -> str:
     promises = reduce(Promises.__or__, (rules[e].promises(view) for e in audit.rules), Promises())
     sections = {
         "findings": [{key: each for key, each in row.items() if each} for row in findings],
-        "gaps": gaps_to_accept(audit),
+        "gaps": gaps,
         **{name: rows for name, rows in promises.model_dump().items() if rows},
     }
     listed = (
@@ -47,8 +47,11 @@ def gaps_to_accept(audit: Audit) -> list[Row]:
     )
 
 
-def reason_not_to_write(audit: Audit, path: Path, *, accept_gaps: bool) -> str | None:
-    """A run that could not look finds nothing, and would wipe the known findings."""
+def reason_not_to_write(audit: Audit, path: Path, gaps: list[Row]) -> str | None:
+    """A run that could not look finds nothing, and would wipe the known findings.
+
+    `gaps` are those that the user has not asked to accept.
+    """
     if not audit.snapshot.requests:
         return "there are no requests"
     if not path.is_file() or not path.stat().st_size:
@@ -64,7 +67,7 @@ def reason_not_to_write(audit: Audit, path: Path, *, accept_gaps: bool) -> str |
     with suppress(InputError):
         old = read_baseline(path)
     failing = {name for name, each in audit.rules.items() if verdict.fails(each)}
-    for gap in () if accept_gaps else gaps_to_accept(audit):
+    for gap in gaps:
         if gap["rule"] in failing and gap["fingerprint"] not in old.gaps:
             return f"{gap['rule']} could not check {gap['route']}; --accept-gaps accepts that"
     return None

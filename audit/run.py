@@ -1,7 +1,7 @@
 """Auditing a log: running its rules, and gathering what they found and what they missed."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 
 import pyarrow as pa
@@ -9,12 +9,12 @@ import pyarrow as pa
 from gateaudit.audit.baseline import Baseline
 from gateaudit.audit.coverage import Coverage, CoverageMap
 from gateaudit.audit.evaluation import evaluate
-from gateaudit.audit.findings import Finding, group_hits, worst_findings
+from gateaudit.audit.findings import IDENTITY, Finding, group_hits, worst_findings
 from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.rules.registry import KINDS
 from gateaudit.audit.verdicts import FailOn, RuleResult, Verdict
 from gateaudit.core.errors import PolicyError
-from gateaudit.core.sql import Table
+from gateaudit.core.sql import Database, Row, Table
 from gateaudit.core.workers import Workers
 from gateaudit.core.yaml_document import suggest
 from gateaudit.policies.model import Policy
@@ -36,6 +36,8 @@ class Audit:
     """A table with a row for each hit."""
     groups: Table
     """A table with a row for each finding, however many there are."""
+    news: Mapping[str, str] = field(default_factory=dict)
+    """In an audit for only the new: what is new about each finding, by fingerprint."""
 
     @property
     def rules(self) -> Mapping[str, RuleResult]:
@@ -49,8 +51,30 @@ class Audit:
     def exit_code(self) -> int:
         return self.verdict.exit_code
 
+    def only(self, news: Mapping[str, str]) -> "Audit":
+        """With every other finding known, so that it is neither listed nor fails."""
+        database = self.snapshot.database
+        is_known = "state = 'new' AND fingerprint NOT IN (FROM news)"
+        groups = database.table_of(
+            "findings",
+            f"SELECT * REPLACE (if({is_known}, 'known', state) AS state) FROM {self.groups}",
+            news=pa.table({"fingerprint": pa.array(news, pa.string())}),
+        )
+        totals = _totals(database, groups)
+        rules = {name: replace(e, **totals.get(name, {})) for name, e in self.rules.items()}
+        listed = worst_findings(database, self.policy, groups, self.hits) if news else []
+        return replace(
+            self,
+            verdict=replace(self.verdict, rules=rules, only_new=True),
+            findings=[each for each in listed if each.state == "new"],
+            groups=groups,
+            news=news,
+        )
+
     def violations(self) -> pa.RecordBatchReader:
-        query = f"SELECT rule, file, line, request_id FROM {self.hits} ORDER BY id, rule"
+        known = f"(FROM {self.groups} WHERE state = 'known') USING ({', '.join(IDENTITY)})"
+        hits = f"{self.hits} ANTI JOIN {known}" if self.verdict.only_new else self.hits
+        query = f"SELECT rule, file, line, request_id FROM {hits} ORDER BY id, rule"
         return self.snapshot.database.stream(query)
 
 
@@ -76,11 +100,7 @@ def audit(
     in_force = [position for position, each in enumerate(policy.waivers) if each.expires >= today]
     tallies, hits = evaluate(snapshot, policy, list(active), in_force, baseline.promises, workers)
     groups = group_hits(database, policy, hits, in_force, baseline)
-    totals = database.rows(
-        f"SELECT rule, sum(count)::BIGINT AS violations, count(*) AS findings, "
-        f"count_if(state = 'new')::BIGINT AS new_findings FROM {groups} GROUP BY rule"
-    )
-    found = {row.pop("rule"): row for row in totals}
+    found = _totals(database, groups)
     least = policy.audit.min_coverage if min_coverage is None else min_coverage
     coverage = CoverageMap(database, tallies, least, baseline.gaps)
     covered = coverage.by_rule()
@@ -104,6 +124,14 @@ def audit(
     findings = worst_findings(database, policy, groups, hits) if found else []
     verdict = Verdict(results, coverage, health_of(snapshot).problems, fail_on)
     return Audit(snapshot, policy, verdict, findings, skipped, notes, hits, groups)
+
+
+def _totals(database: Database, groups: Table) -> dict[str, Row]:
+    rows = database.rows(
+        f"SELECT rule, sum(count)::BIGINT AS violations, count(*) AS findings, "
+        f"count_if(state = 'new')::BIGINT AS new_findings FROM {groups} GROUP BY rule"
+    )
+    return {row.pop("rule"): row for row in rows}
 
 
 def _skipped(policy: Policy, skip: Iterable[str]) -> list[str]:

@@ -11,6 +11,7 @@ from gateaudit.policies.rule_settings import SEVERITIES, Severity
 
 Status = Literal["pass", "fail", "not_checked"]
 FailOn = Literal["info", "warning", "error", "never"]
+Outcome = Literal["Failed", "Not proved", "Nothing checked", "Nothing new", "Passed", "Clean"]
 _MOST_NAMED = 3
 
 
@@ -36,6 +37,8 @@ class RuleResult(Coverage):
     @property
     def label(self) -> str:
         """The status as people read it."""
+        if self.violations and not self.new_findings:
+            return "known" if self.covered else "known, not_checked"
         return "nothing to check" if self.status == "pass" and not self.applicable else self.status
 
     @property
@@ -55,6 +58,8 @@ class Verdict:
     coverage: CoverageMap
     data_problems: Sequence[str]
     fail_on: FailOn
+    only_new: bool = False
+    """What the store has shown before counts as known."""
 
     def fails(self, result: RuleResult) -> bool:
         """Whether this rule's findings would fail the run."""
@@ -99,9 +104,20 @@ class Verdict:
 
     @property
     def exit_code(self) -> int:
-        if any(each.new_findings and self.fails(each) for each in self.rules.values()):
-            return FINDINGS
-        return NO_PROOF if self.problems else CLEAN
+        failed = any(each.new_findings and self.fails(each) for each in self.rules.values())
+        return exit_code_of(self.problems, failed=failed)
+
+    @property
+    def outcome(self) -> Outcome:
+        results = self.rules.values()
+        if self.exit_code != CLEAN:
+            return "Failed" if self.exit_code == FINDINGS else "Not proved"
+        if not any(each.checked or each.findings for each in results):
+            return "Nothing checked"
+        if self.only_new and not any(each.new_findings for each in results):
+            return "Nothing new"
+        is_blemished = any(each.findings or each.checked < each.applicable for each in results)
+        return "Passed" if is_blemished else "Clean"
 
     @property
     def headline(self) -> str:
@@ -113,16 +129,15 @@ class Verdict:
         counts = ", ".join(f"{count:,} {severity}" for severity, count in new.items() if count)
         parts = [f"findings: {counts}" if counts else "no findings"]
         if known := sum(each.findings - each.new_findings for each in results):
-            parts.append(f"{known:,} in the baseline or waived")
+            parts.append(f"{known:,} {'known' if self.only_new else 'in the baseline or waived'}")
         if partial := sum(each.checked < each.applicable for each in results):
             parts.append(f"{partial} of {len(results)} rules could not check every request")
-        if self.exit_code != CLEAN:
-            outcome = "Failed" if self.exit_code == FINDINGS else "Not proved"
-        elif not any(each.checked or each.findings for each in results):
-            outcome = "Nothing checked"
-        else:
-            outcome = "Passed" if counts or parts[1:] else "Clean"
-        return f"{outcome} ({'; '.join(parts)})"
+        shown = (parts[1:] or parts) if self.outcome == "Nothing new" else parts
+        return f"{self.outcome} ({'; '.join(shown)})"
+
+
+def exit_code_of(problems: Sequence[str], *, failed: bool) -> int:
+    return FINDINGS if failed else NO_PROOF if problems else CLEAN
 
 
 def _place(gap: Gap) -> str:

@@ -1,12 +1,14 @@
 """`gateaudit audit`"""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from gateaudit.cli.choosing import CallerName
 from gateaudit.cli.options import LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import emit, note, show, write
+from gateaudit.cli.output import Verbose, emit, note, show, write
 from gateaudit.core.errors import FINDINGS, InputError
 
 if TYPE_CHECKING:
@@ -54,6 +56,15 @@ def audit(
     accept_gaps: Annotated[
         bool, typer.Option("--accept-gaps", help="Replace a baseline although there are new gaps.")
     ] = False,
+    only_new: Annotated[
+        bool, typer.Option("--only-new", help="Report only what the store has not shown before.")
+    ] = False,
+    notify: Annotated[
+        bool,
+        typer.Option("--notify", help="Send what is new to the Apprise URLs in GATEAUDIT_NOTIFY."),
+    ] = False,
+    caller: CallerName = None,
+    verbose: Verbose = False,
 ) -> None:
     """Check logs against a policy's rules.
 
@@ -66,12 +77,17 @@ def audit(
     from gateaudit.cli.reading import opened
     from gateaudit.core.units import share_option
     from gateaudit.reports.audit import audit_document
-    from gateaudit.reports.audit_formats import RENDERERS
+    from gateaudit.reports.audit_formats import render
     from gateaudit.reports.data import csv_text
+    from gateaudit.reports.notification import recipients
     from gateaudit.reports.results.audit import AuditResult
+    from gateaudit.reports.watching import remembering
 
     if accept_gaps and not write_baseline:
         raise InputError("--accept-gaps goes with --write-baseline")
+    if caller is not None and write_baseline:
+        raise InputError("a baseline is of all callers: leave --caller out")
+    notified = recipients() if notify else []
     files, on_stdout = _destinations(output or [], form)
     loaded, coverage = load_policy(policy), share_option(min_coverage, "--min-coverage")
     known = read_baseline(baseline) if baseline else None
@@ -79,8 +95,8 @@ def audit(
     check_writable([*files, violations, write_baseline], inputs, source.store)
     # Only a new baseline may take the place of the old one.
     check_writable([*files, violations], [baseline] if baseline else [], source.store)
-    with opened(source, [loaded]) as (snapshot, workers):
-        result = run_audit(
+    with opened(source, [loaded], caller=caller) as (snapshot, workers):
+        whole = run_audit(
             snapshot,
             loaded,
             skip=skip or (),
@@ -89,17 +105,19 @@ def audit(
             baseline=known,
             workers=workers,
         )
-        for each in result.notes:
+        for each in whole.notes:
             note(each)
-        for path, own_form in files.items():
-            write(path, RENDERERS[own_form](result))
-        if violations:
-            write(violations, csv_text(result.violations()))
-        refusals = _save_baseline(result, write_baseline, accept_gaps) if write_baseline else []
-        if on_stdout in ("text", "json"):
-            show(on_stdout, lambda: audit_document(result), lambda: AuditResult.of(result))
-        else:
-            emit(RENDERERS[on_stdout](result))
+        with remembering(whole, only_new=only_new, recipients=notified, notify=note) as result:
+            for path, own_form in files.items():
+                write(path, render(result, own_form, verbose=verbose))
+            if violations:
+                write(violations, csv_text(result.violations()))
+            refusals = _save_baseline(whole, write_baseline, accept_gaps) if write_baseline else []
+            if on_stdout in ("text", "json", "markdown"):
+                document = partial(audit_document, result, verbose=verbose)
+                show(on_stdout, document, lambda: AuditResult.of(result))
+            else:
+                emit(render(result, on_stdout))
         finish(result.problems or refusals, failed=result.exit_code == FINDINGS)
 
 
@@ -108,12 +126,12 @@ def _save_baseline(result: "Audit", path: Path, accept_gaps: bool) -> list[str]:
     from gateaudit.audit.new_baseline import baseline_text, gaps_to_accept, reason_not_to_write
     from gateaudit.reports.document import counted
 
-    if reason := reason_not_to_write(result, path, accept_gaps=accept_gaps):
+    gaps = gaps_to_accept(result)
+    if reason := reason_not_to_write(result, path, [] if accept_gaps else gaps):
         note(f"{path} was not written, since this run proves too little: {reason}")
-        return [reason]
-    write(path, baseline_text(result))
-    gaps = len(gaps_to_accept(result))
-    accepted = f", which accepts {counted(gaps, 'gap')} in what was checked" if gaps else ""
+        return [f"{path} was not written"]
+    write(path, baseline_text(result, gaps))
+    accepted = f", which accepts {counted(len(gaps), 'gap')} in what was checked" if gaps else ""
     note(f"wrote {path}{accepted}; pass it as --baseline to fail only on what is new")
     return []
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 import traceback
@@ -14,6 +15,8 @@ from gateaudit.cli import (
     audit,
     catalogue,
     dashboard,
+    diff,
+    history,
     infer,
     ingest,
     maintenance,
@@ -21,7 +24,10 @@ from gateaudit.cli import (
     query,
     recommend,
     simulate,
+    summary,
     sweep,
+    usage,
+    why,
 )
 from gateaudit.cli.options import TraceSql
 from gateaudit.cli.output import note
@@ -29,6 +35,14 @@ from gateaudit.cli.tuning import tune_for_one_run
 from gateaudit.core.errors import COULD_NOT_RUN, GateauditError
 
 INTERRUPTED = 130
+_OWN_OPTIONS = (
+    "-h",
+    "--help",
+    "--version",
+    "--trace-sql",
+    "--install-completion",
+    "--show-completion",
+)
 _SERVERS = ("dashboard", "demo")
 
 app = typer.Typer(
@@ -39,8 +53,13 @@ app = typer.Typer(
 )
 for command in (
     dashboard.demo,
-    ingest.ingest,
+    summary.summary,
+    usage.usage,
+    why.why,
+    diff.diff,
     audit.audit,
+    history.history,
+    ingest.ingest,
     simulate.simulate,
     sweep.sweep,
     recommend.recommend,
@@ -75,6 +94,8 @@ def _root(
 ) -> None:
     """Audit API gateway logs: replay rate limits, find leaks and broken promises.
 
+    Start with `gateaudit LOG`, which shows what is in a log.
+
     Exit codes: 0 clean, 1 findings or over budget, 2 could not run, 3 no findings but no proof.
     """
     owns_the_process = context.obj
@@ -93,7 +114,7 @@ def main() -> None:
 
 def run(arguments: list[str], *, owns_the_process: bool = False) -> int:
     try:
-        app(arguments, prog_name="gateaudit", obj=owns_the_process)
+        app(_with_a_command(arguments), prog_name="gateaudit", obj=owns_the_process)
     except SystemExit as end:
         if isinstance(end.code, str):
             raise
@@ -108,6 +129,16 @@ def run(arguments: list[str], *, owns_the_process: bool = False) -> int:
             raise
         return _report_unexpected(error)
     return 0
+
+
+def _with_a_command(arguments: list[str]) -> list[str]:
+    """`gateaudit LOG` is `summary`. A word that is no path stays a misspelt command."""
+    first = next(iter(arguments), "")
+    names = [each.callback.__name__ for each in app.registered_commands if each.callback]
+    if first in (*names, "policy", *_OWN_OPTIONS):
+        return arguments
+    is_for_summary = re.search(r"^-|[./\\*?]", first) or os.path.lexists(first)
+    return ["summary", *arguments] if is_for_summary else arguments
 
 
 def _report_unexpected(error: Exception) -> int:

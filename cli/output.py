@@ -5,11 +5,15 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
+
+import typer
 
 from gateaudit.core.errors import InputError
 from gateaudit.reports.document import Document, Item, to_markdown, to_text
 from gateaudit.reports.escaping import printable
+
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show all, not just the gist.")]
 
 _on_screen: list[str] = []
 """The items of the last report, if it went where stderr goes."""

@@ -1,41 +1,49 @@
 """`gateaudit query`"""
 
+import re
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import typer
 
-from gateaudit.cli.options import Narrowing, StoreFolder, finish, with_shared_options
+from gateaudit.cli.choosing import CallerName
+from gateaudit.cli.options import LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import emit, note
-from gateaudit.store.schema import DEFAULT_STORE
 
 SHOWN_ROWS = 1000
+_SQL = re.compile(r"(?i)[\s(]*(?:select|from|with|describe|summarize|pivot|show)\s")
 
 
 @with_shared_options
 def query(
-    narrowing: Narrowing,
+    source: LogOptions,
     sql: Annotated[
         str, typer.Argument(metavar="SQL", help="One SELECT over `requests` and `rejects`.")
     ],
-    store: StoreFolder = DEFAULT_STORE,
+    policy: PolicyName = "default",
+    caller: CallerName = None,
     form: Annotated[
         Literal["text", "json", "csv"], typer.Option("--format", help="The result's form.")
     ] = "text",
 ) -> None:
-    """Run read-only SQL on a store.
+    """Run read-only SQL on logs or a store, with a policy's names and the limit that refused.
 
-    Example: gateaudit query "SELECT caller, count(*) FROM requests GROUP BY ALL ORDER BY 2 DESC"
+    Example: gateaudit query "SELECT caller, limit_name, count(*) FROM requests GROUP BY ALL" a.log
     """
-    from gateaudit.cli.reading import range_of
-    from gateaudit.ingest.upkeep import up_to_date
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.reading import opened
     from gateaudit.reports.data import csv_text, json_rows, text_table
+    from gateaudit.reports.questions.own_sql import query_under
     from gateaudit.store.health import health_of
-    from gateaudit.store.query import user_query
-    from gateaudit.store.snapshot import Snapshot
 
+    words = [sql, *(source.logs or ())]
+    # Every other command has the logs first, so people put them there.
+    if len(words) > 1 and not _SQL.match(sql) and _SQL.match(words[-1]):
+        sql, source = words[-1], replace(source, logs=words[:-1])
+    loaded = load_policy(policy)
     with (
-        Snapshot(up_to_date(store, notify=note), range_of(narrowing)) as snapshot,
-        user_query(snapshot, sql) as reader,
+        opened(source, [loaded], caller=caller) as (snapshot, _),
+        query_under(snapshot, loaded, sql) as reader,
     ):
         if form == "text":
             text, more = text_table(reader, SHOWN_ROWS)

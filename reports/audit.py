@@ -1,23 +1,47 @@
-"""An audit as a document for people."""
+"""An audit as a document for people: the verdict, what to do, and then the evidence."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from gateaudit.audit.findings import Example, Finding
+from gateaudit.audit.findings import MOST_EXAMPLES, MOST_FINDINGS, Example, Finding
+from gateaudit.audit.rules.base import Rule
 from gateaudit.audit.run import Audit
 from gateaudit.audit.verdicts import RuleResult
-from gateaudit.reports.document import Block, Heading, Item, Table, cell, counted
+from gateaudit.core.sql import Row
+from gateaudit.policies.rule_settings import SEVERITIES
+from gateaudit.reports.document import Block, Heading, Item, Table, counted
 from gateaudit.reports.store import extent_line, problem_blocks, rejected_blocks
+from gateaudit.reports.wording import listing, stretch
 
-SHOWN_FINDINGS = 5
-_ORDER = ("fail", "not_checked", "pass", "nothing to check")
+_SHOWN_FINDINGS = 3
+_ORDER = ("fail", "known, not_checked", "not_checked", "known", "pass", "nothing to check")
+_COUNTED_AS = {
+    "fail": "with findings",
+    "known, not_checked": "not fully checked",
+    "not_checked": "not fully checked",
+    "known": "with known findings only",
+    "pass": "passed",
+    "nothing to check": "had nothing to check",
+}
+
+
+def _headline(
+    what: str, by_caller: bool, subject: str, host: str | None, version: str | None
+) -> str:
+    text = f"{what} {'by' if by_caller else 'on'} {subject}" if subject else what
+    return text + (f" at {host}" if host else "") + (f" in version {version}" if version else "")
 
 
 def headline(finding: Finding) -> str:
-    place = "by" if finding.caller else "on"
-    text = f"{finding.what} {place} {finding.subject}" if finding.subject else finding.what
-    text += f" at {finding.host}" if finding.host else ""
-    return text + (f" in version {finding.api_version}" if finding.api_version else "")
+    where = finding.subject, finding.host, finding.api_version
+    return _headline(finding.what, bool(finding.caller), *where)
+
+
+def place_of(row: Row, rule: Rule) -> str:
+    """The headline for a row of an audit's `groups`."""
+    where = row["subject"], row["host"], row["api_version"]
+    return _headline(row["what"], rule.grouped_by == "caller", *where)
 
 
 def example_line(example: Example) -> str:
@@ -27,12 +51,9 @@ def example_line(example: Example) -> str:
 
 
 def details(finding: Finding) -> list[str]:
-    seen = cell(finding.first_seen)
-    seen += f" to {cell(finding.last_seen)}" if finding.last_seen != finding.first_seen else ""
-    summary = "; ".join(
-        filter(None, (f"{counted(finding.count, 'request')}, {seen}", finding.note))
-    )
-    return [f"{summary}; fingerprint {finding.fingerprint}", *map(example_line, finding.examples)]
+    seen = f"{counted(finding.count, 'request')}, {stretch(finding.first_seen, finding.last_seen)}"
+    summary = "; ".join(filter(None, (seen, finding.note, f"fingerprint {finding.fingerprint}")))
+    return [summary, *map(example_line, finding.examples)]
 
 
 def coverage(result: RuleResult) -> str:
@@ -40,31 +61,80 @@ def coverage(result: RuleResult) -> str:
     return f"{result.checked:,} of {result.applicable:,}{cut}"
 
 
-def audit_document(audit: Audit) -> Iterator[Block]:
-    yield f"Audit under {audit.policy.name}: {extent_line(audit.snapshot)}"
-    new = (each for each in audit.findings if each.state == "new")
-    for rule_id, group in groupby(new, lambda each: each.rule):
-        findings = list(group)[:SHOWN_FINDINGS]
-        yield Heading(f"{rule_id}: {findings[0].title} ({findings[0].side})")
-        yield from (Item(each.severity, headline(each), details(each)) for each in findings)
-        if more := audit.rules[rule_id].new_findings - len(findings):
-            yield Item("…", f"and {more:,} more; --violations lists every hit")
-        yield Item("Fix:", findings[0].remedy)
-    yield Heading("Rules")
-    rows = [
-        (name, r.severity, r.label, r.violations, coverage(r)) for name, r in audit.rules.items()
-    ]
-    rows.sort(key=lambda row: _ORDER.index(row[2]))
-    yield Table(("rule", "severity", "status", "violations", "checked"), rows)
+def worst_first(audit: Audit) -> list[tuple[str, RuleResult]]:
+    def rank(result: RuleResult) -> tuple[int, int]:
+        return _ORDER.index(result.label), -SEVERITIES.index(result.severity)
+
+    return sorted(audit.rules.items(), key=lambda each: rank(each[1]))
+
+
+def rule_counts(audit: Audit) -> str:
+    counts = Counter(_COUNTED_AS[each.label] for _, each in worst_first(audit))
+    return ", ".join(f"{count:,} {label}" for label, count in counts.items())
+
+
+def audit_document(audit: Audit, *, verbose: bool = False) -> Iterator[Block]:
+    yield Heading(audit.verdict.headline)
+    yield f"{extent_line(audit.snapshot)}, under {audit.policy.name}"
+    yield from problem_blocks(audit.problems)
+    yield from _findings(audit, verbose)
+    if audit.verdict.only_new and not verbose:
+        return
+    yield from _gaps(audit, verbose)
+    yield from rejected_blocks(audit.snapshot)
+    if verbose:
+        yield Heading("Rules")
+        rows = [(n, r.severity, r.label, r.violations, coverage(r)) for n, r in worst_first(audit)]
+        yield Table(("rule", "severity", "status", "violations", "checked"), rows)
+    else:
+        yield from ("", f"Rules: {rule_counts(audit) or 'none ran'}. --verbose shows all.")
     if audit.skipped:
         yield f"Skipped: {', '.join(audit.skipped)}"
-    if partial := {name: each for name, each in audit.rules.items() if each.gap_count}:
+
+
+def _findings(audit: Audit, verbose: bool) -> Iterator[Block]:
+    most, examples = (MOST_FINDINGS, MOST_EXAMPLES) if verbose else (_SHOWN_FINDINGS, 1)
+    new, folded = (each for each in audit.findings if each.state == "new"), []
+    for rule_id, group in groupby(new, lambda each: each.rule):
+        findings, result = list(group)[:most], audit.rules[rule_id]
+        if result.severity == "info" and not verbose and not audit.verdict.fails(result):
+            about = listing(
+                list(dict.fromkeys(each.subject for each in findings)), 2, result.new_findings
+            )
+            folded.append(f"{rule_id} ({about})")
+            continue
+        yield Heading(f"{rule_id}: {findings[0].title} ({findings[0].side})")
+        yield Item("Fix:", findings[0].remedy)
+        for each in findings:
+            news = f" ({audit.news[each.fingerprint]})" if audit.news else ""
+            yield Item(each.severity, headline(each) + news, details(each)[: 1 + examples])
+        if more := result.new_findings - len(findings):
+            option = "--violations lists every hit" if verbose else "--verbose lists them"
+            yield Item("…", f"and {more:,} more; {option}")
+    if folded:
+        yield from ("", f"Info: {'; '.join(folded)}")
+    if verbose and (known := [each for each in audit.findings if each.state != "new"]):
+        yield Heading("In the baseline or waived")
+        yield from (Item(e.rule + ":", headline(e), details(e)[:1]) for e in known)
+
+
+def _gaps(audit: Audit, verbose: bool) -> Iterator[Block]:
+    """Those that withhold the proof are already named under it."""
+    partial = {
+        name: each
+        for name, each in audit.rules.items()
+        if each.gap_count and not audit.verdict.withholds_proof(each)
+    }
+    if partial:
         yield Heading("Not fully checked")
+    needs: dict[str, list[str]] = {}
     for name, each in partial.items():
-        accepted = "" if each.new_gaps else " (accepted by the baseline)"
+        need = f"log {each.to_log}{'' if each.new_gaps else ' (accepted by the baseline)'}"
         # Where nothing was checked, a list of routes would add nothing.
-        places = [each.unchecked_places] if each.checked else []
-        yield Item(f"{name}:", f"log {each.to_log}{accepted}", places)
-    yield from rejected_blocks(audit.snapshot)
-    yield from problem_blocks(audit.problems)
-    yield Heading(audit.verdict.headline)
+        if each.checked and (verbose or audit.verdict.fails(each)):
+            yield Item(f"{name}:", need, [each.unchecked_places])
+        else:
+            needs.setdefault(need, []).append(
+                f"{name} ({coverage(each)})" if each.checked else name
+            )
+    yield from (Item(f"{', '.join(names)}:", need) for need, names in needs.items())

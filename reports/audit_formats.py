@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gateaudit.audit.run import Audit
 from gateaudit.reports.audit import audit_document
 from gateaudit.reports.data import to_json
-from gateaudit.reports.document import to_markdown, to_text
+from gateaudit.reports.document import Document, to_markdown, to_text
 from gateaudit.reports.junit import to_junit
 from gateaudit.reports.results.audit import AuditResult
 from gateaudit.reports.sarif import to_sarif
@@ -26,6 +26,7 @@ RENDERERS: dict[str, Callable[[Audit], str]] = {
     "markdown": lambda audit: to_markdown(audit_document(audit)),
     "html": _html,
 }
+_AS_DOCUMENTS: dict[str, Callable[[Document], str]] = {"text": to_text, "markdown": to_markdown}
 ENDINGS = {
     ".txt": "text",
     ".json": "json",
@@ -34,3 +35,10 @@ ENDINGS = {
     ".md": "markdown",
     ".html": "html",
 }
+
+
+def render(audit: Audit, form: str, *, verbose: bool = False) -> str:
+    """Only text and Markdown have a short form."""
+    if verbose and form in _AS_DOCUMENTS:
+        return _AS_DOCUMENTS[form](audit_document(audit, verbose=True))
+    return RENDERERS[form](audit)

@@ -1,11 +1,16 @@
 """A report as headings, lines and tables, which can be written as plain text or as Markdown."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+import textwrap
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from gateaudit.reports.escaping import markdown, printable
+
+WIDTH = 100
+"""Prose is wrapped to this. Tables and single words are never broken."""
 
 _COLOURS = {
     "error": 31,
@@ -29,12 +34,16 @@ class Item:
     label: str
     text: str
     details: Sequence[str] = ()
+    command: str = ""
+    """For a shell, already quoted."""
 
 
 @dataclass(frozen=True)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+    right: Collection[int] = ()
+    """The columns of text that line up as numbers do, such as sizes."""
 
     @staticmethod
     def of(rows: Iterable[Mapping[str, Any]], **columns: str) -> "Table":
@@ -79,14 +88,37 @@ def change(now: float | None, before: float | None) -> str | None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = "es" if noun.endswith(("ss", "us")) else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def _is_numeric(table: Table) -> list[bool]:
     return [
-        any(isinstance(row[i], int | float) and not isinstance(row[i], bool) for row in table.rows)
+        i in table.right
+        or any(
+            isinstance(row[i], int | float) and not isinstance(row[i], bool) for row in table.rows
+        )
         for i in range(len(table.header))
     ]
+
+
+def _wrapped(text: str, indent: str, further: str) -> list[str]:
+    if len(line := indent + printable(text)) <= WIDTH:
+        return [line]
+    return textwrap.wrap(
+        line, WIDTH, subsequent_indent=further, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _command_lines(command: str) -> list[str]:
+    """Broken only between options, and so that a shell joins the lines again."""
+    lines: list[str] = []
+    for part in re.findall(r"""(?:'[^']*'|"[^"]*"|\S| (?!--))+""", printable(command)):
+        if lines and len(f"{lines[-1]} {part} \\") <= WIDTH:
+            lines[-1] += f" {part}"
+        else:
+            lines.append(" " * (8 if lines else 6) + part)
+    return [*(f"{each} \\" for each in lines[:-1]), *lines[-1:]]
 
 
 def to_text(document: Document, *, colour: bool = False) -> str:
@@ -112,16 +144,19 @@ def to_text(document: Document, *, colour: bool = False) -> str:
     lines: list[str] = []
     for block in document:
         if isinstance(block, Heading):
-            lines += ["", painted(printable(block.text), 1)]
+            lines += ["", *(painted(each, 1) for each in _wrapped(block.text, "", ""))]
         elif isinstance(block, Item):
-            lines.append(f"  {painted(printable(block.label))} {printable(block.text)}")
-            lines += [f"      {printable(each)}" for each in block.details]
+            label = printable(block.label)
+            first, *rest = _wrapped(f"{label} {block.text}", "  ", "    ")
+            lines += [first.replace(label, painted(label), 1), *rest]
+            lines += [line for e in block.details for line in _wrapped(e, " " * 6, " " * 8)]
+            lines += _command_lines(block.command)
         elif isinstance(block, Table):
             lines += table_lines(block) if block.rows else []
         elif isinstance(block, Code):
             lines += [f"  {printable(each)}" for each in block.text.splitlines()]
         else:
-            lines.append(printable(block))
+            lines += _wrapped(block, "", "  ")
     return "\n".join(lines).strip("\n") + "\n"
 
 
@@ -136,7 +171,9 @@ def to_markdown(document: Document) -> str:
         elif isinstance(block, Item):
             details = "".join(f"\n  - {markdown(each)}" for each in block.details)
             label = "" if block.label in ("", "-") else f"**{markdown(block.label)}** "
-            parts.append(f"- {label}{markdown(block.text)}{details}")
+            # An indented block is code that nothing inside it can end.
+            command = f"\n\n      {printable(block.command)}" if block.command else ""
+            parts.append(f"- {label}{markdown(block.text)}{details}{command}")
         elif isinstance(block, Table) and block.rows:
             rule = "|" + "|".join("---:" if right else "---" for right in _is_numeric(block)) + "|"
             parts.append("\n".join([row(block.header), rule, *map(row, block.rows)]))

@@ -1,21 +1,34 @@
 """One HTML file that loads nothing and runs no script. Its charts are inline SVG."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
 
+from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.run import Audit
+from gateaudit.audit.verdicts import Outcome
+from gateaudit.core.sql import Row
 from gateaudit.policies.view import View
 from gateaudit.reports import audit as wording
-from gateaudit.reports.document import cell
+from gateaudit.reports.document import Percent, cell, counted
 from gateaudit.reports.escaping import printable
 from gateaudit.reports.palette import COLOURS
-from gateaudit.reports.questions.findings import trends
-from gateaudit.reports.questions.traffic import timeline
+from gateaudit.reports.questions.findings import callers_affected, callers_by_finding, trends
+from gateaudit.reports.questions.traffic import timeline, totals
 from gateaudit.reports.store import extent_line
+from gateaudit.reports.wording import listing
 from gateaudit.store.health import health_of
 
-_BUCKETS = 96
+_BUCKETS, _MOST_CALLERS, _MOST_NAMED, _MOST_IN_SHORT = 96, 25, 5, 3
+_MEANINGS: dict[Outcome, tuple[str, str]] = {
+    "Failed": ("error", "The logs show problems that need to be fixed."),
+    "Not proved": ("not_checked", "The logs hold too little to show that all is well."),
+    "Nothing checked": ("not_checked", "The logs hold nothing that these rules could check."),
+    "Nothing new": ("not_checked", "Nothing was found that had not been reported before."),
+    "Passed": ("pass", "What could be checked shows nothing new that fails the audit."),
+    "Clean": ("pass", "Every rule checked every request that it applies to, and found nothing."),
+}
 
 
 def to_html(audit: Audit) -> str:
@@ -26,14 +39,68 @@ def to_html(audit: Audit) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    traffic = timeline(View(audit.snapshot, audit.policy), _BUCKETS)
+    view, callers = View(audit.snapshot, audit.policy), callers_affected(audit, _MOST_CALLERS)
+    colour, meaning = _MEANINGS[audit.verdict.outcome]
+    grave = [
+        each.severity for each in audit.findings if each.state == "new" and each.severity != "info"
+    ]
     return environment.get_template("audit.html.jinja").render(
         audit=audit,
         wording=wording,
         cell=cell,
+        counted=counted,
+        listing=listing,
         colours=COLOURS,
+        colour=grave[0] if grave else colour,
+        meaning=meaning,
+        subject=_subject(view),
+        in_short=list(_in_short(audit, callers, totals(view))),
+        kinds=rules_of(audit.policy),
+        callers=callers,
+        reached=callers_by_finding(audit, _MOST_NAMED),
         rejected=health_of(audit.snapshot).rejected,
         extent=extent_line(audit.snapshot),
-        traffic=traffic.to_pylist(),
+        traffic=timeline(view, _BUCKETS, latency=False).to_pylist(),
         trends=trends(audit, _BUCKETS),
     )
+
+
+def _subject(view: View) -> str:
+    """The host that most requests went to, or else the log."""
+    found = view.database.row(
+        f"SELECT arg_max(host, (n, host)) FILTER (n > total / 2) AS host FROM (SELECT host, "
+        f"count(*) AS n, sum(n) OVER () AS total FROM {view} GROUP BY host)"
+    )
+    return found["host"] or listing([Path(each.file).name for each in view.snapshot.sources], 1)
+
+
+def _in_short(audit: Audit, callers: list[Row], traffic: Row) -> Iterator[str]:
+    """For a reader who knows no rule by its name."""
+    worst = {each.rule: each for each in reversed(audit.findings) if each.state == "new"}
+    for severity, label in (("error", "Serious"), ("warning", "Worth fixing")):
+        found = [each for each in reversed(worst.values()) if each.severity == severity]
+        for each in found[:_MOST_IN_SHORT]:
+            example = f"{wording.headline(each)} ({counted(each.count, 'request')})"
+            yield f"{label}: {each.title[:1].lower()}{each.title[1:]}, as with {example}."
+        if more := len(found[_MOST_IN_SHORT:]):
+            yield f"{label}: {counted(more, 'more kind')} of problem, listed below."
+    if callers:
+        names = listing([each["name"] for each in callers], total=callers[0]["total"])
+        yield f"This involves {counted(callers[0]['total'], 'caller')}: {names}."
+    if known := sum(each.findings - each.new_findings for each in audit.rules.values()):
+        yield f"Known or accepted, and not counted: {counted(known, 'finding')}."
+    if blind := sum(not each.covered for each in audit.rules.values()):
+        yield (
+            f"The logs record too little for {blind} of the {len(audit.rules)} checks, "
+            "so other problems may exist."
+        )
+    if (requests := traffic["requests"]) and "status" in audit.snapshot.columns:
+        labels = {
+            "served": "were served",
+            "refused": "were refused by a rate limit",
+            "errors": "failed with a 5xx status",
+        }
+        shares = [
+            f"{Percent(traffic[e] / requests)} {text}" for e, text in labels.items() if traffic[e]
+        ]
+        yield f"Of {counted(requests, 'request')}, {listing(shares) or 'none was served'}."

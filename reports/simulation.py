@@ -12,6 +12,7 @@ from gateaudit.reports.document import Block, Heading, Item, Percent, Table, cel
 from gateaudit.reports.store import extent_line, problem_blocks
 
 SHOWN_ROWS = 10
+_BRIEF_ROWS = 5
 
 
 def client_name(row: Row) -> str:
@@ -26,14 +27,22 @@ def agreement_line(agreement: Agreement) -> str:
     )
 
 
-def simulation_document(study: Study) -> Iterator[Block]:
+def simulation_document(study: Study, *, verbose: bool = False) -> Iterator[Block]:
     simulation = study.simulation
     if study.explanation:
         yield from explanation_blocks(study.explanation)
         yield from problem_blocks(simulation.problems)
         return
-    yield f"Replay under {simulation.policy.name}: {extent_line(simulation.snapshot)}"
-    yield (
+    yield f"Replay of {extent_line(simulation.snapshot)}, under {simulation.policy.name}"
+    yield from problem_blocks(study.breaches, "Over budget")
+    yield from problem_blocks(simulation.problems)
+    # Whether the figures can be trusted comes before them.
+    if study.calibrated.agreement.observed or study.hints:
+        own = study.calibrated is simulation
+        yield Heading("Calibration" if own else "Calibration of the policy before the change")
+        yield agreement_line(study.calibrated.agreement)
+        yield from (Item("-", each) for each in study.hints)
+    yield Heading(
         f"{simulation.limited:,} refused ({Percent(simulation.limited_share)}), "
         f"affecting {counted(simulation.limited_clients, 'caller')}"
     )
@@ -48,47 +57,41 @@ def simulation_document(study: Study) -> Iterator[Block]:
             f"{simulation.unchecked:,} not replayed, as their caller, "
             "address or duration is unknown"
         )
+    most = SHOWN_ROWS if verbose else _BRIEF_ROWS
     if study.plan:
-        yield from _plan_blocks(study.plan)
-    yield from _breakdowns(study)
+        yield from _plan_blocks(study.plan, most)
+    yield from _breakdowns(study, verbose)
     yield from forecast_blocks(study)
-    if study.calibrated.agreement.observed or study.hints:
-        own = study.calibrated is simulation
-        yield Heading("Calibration" if own else "Calibration of the policy before the change")
-        yield agreement_line(study.calibrated.agreement)
-        yield from (Item("-", each) for each in study.hints)
-    yield from problem_blocks(study.breaches, "Over budget")
-    yield from problem_blocks(simulation.problems)
 
 
-def _breakdowns(study: Study) -> Iterator[Block]:
-    simulation = study.simulation
-    yield Heading("By limit")
+def _breakdowns(study: Study, verbose: bool) -> Iterator[Block]:
+    simulation, most = study.simulation, SHOWN_ROWS if verbose else _BRIEF_ROWS
+    limits = simulation.by_limit()
+    yield ""
     yield Table.of(
-        simulation.by_limit(),
-        limit="limit",
+        [each for each in limits if each["requests"] or verbose] or limits,
+        limit="By limit",
         settings="settings",
         requests="requests",
         limited="refused",
     )
-    if not simulation.limited + simulation.delayed:
+    # A plan has just listed the callers that matter.
+    if not simulation.limited + simulation.delayed or (study.plan and not verbose):
         return
     counts = {"limited": "refused"} | ({"delayed": "delayed"} if simulation.delayed else {})
-    affected = [
-        row for row in study.clients[:SHOWN_ROWS].to_pylist() if row["limited"] + row["delayed"]
-    ]
-    yield Heading("By caller")
+    affected = [row for row in study.clients[:most].to_pylist() if row["limited"] + row["delayed"]]
+    yield ""
     yield Table.of(
         [row | {"name": client_name(row)} for row in affected],
-        name="caller",
+        name="By caller",
         requests="requests",
         **counts,
         observed_limited="refused in the log",
     )
-    yield Heading("By route")
-    yield Table.of(simulation.by_route(SHOWN_ROWS), route="route", requests="requests", **counts)
-    yield Heading("By time")
-    yield Table.of(simulation.by_time(12), time="from (UTC)", **counts)
+    yield ""
+    yield Table.of(simulation.by_route(most), route="By route", requests="requests", **counts)
+    if verbose:
+        yield from ("", Table.of(simulation.by_time(12), time="By time (UTC)", **counts))
 
 
 def forecast_blocks(study: Study) -> Iterator[Block]:
@@ -132,7 +135,7 @@ def forecast_blocks(study: Study) -> Iterator[Block]:
     yield from problem_blocks(forecast.assumptions, "Assumptions")
 
 
-def _plan_blocks(plan: Plan) -> Iterator[Block]:
+def _plan_blocks(plan: Plan, most: int) -> Iterator[Block]:
     yield Heading(f"Plan against {plan.against}")
     for change in plan.changes:
         sign = "~" if change.before and change.after else "+" if change.after else "-"
@@ -144,16 +147,15 @@ def _plan_blocks(plan: Plan) -> Iterator[Block]:
         f"{counted(plan.newly_limited_callers, 'caller')} refused for the first time "
         f"({plan.limited_before:,} → {plan.limited_after:,} refusals)"
     )
-    for heading, rows in (
-        ("Most affected", plan.most_affected),
-        ("Refused for the first time", plan.first_time),
-    ):
+    listed = plan.most_affected[:most]
+    first_time = [] if all(each in listed for each in plan.first_time) else plan.first_time
+    for heading, rows in (("Most affected", listed), ("Refused for the first time", first_time)):
         if rows:
-            yield Heading(heading)
-            named = [row | {"name": client_name(row)} for row in rows[:SHOWN_ROWS]]
+            yield ""
+            named = [row | {"name": client_name(row)} for row in rows[:most]]
             yield Table.of(
                 named,
-                name="caller",
+                name=heading,
                 requests="requests",
                 before="refused before",
                 after="refused after",

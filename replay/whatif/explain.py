@@ -1,17 +1,20 @@
 """Why one request was admitted or refused."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gateaudit.core.arrays import Flags, Integers
+from gateaudit.core.arrays import Integers
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import TRUE, Row, Sql, column, concat, literal, private
+from gateaudit.policies.limits import Limit
 from gateaudit.policies.model import Policy
+from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.binding import Binding
-from gateaudit.replay.engine import ADMITTED
-from gateaudit.replay.limiter import Limiter, as_stated
+from gateaudit.replay.charges import counted_by, follow, on_one_counter
+from gateaudit.replay.limiter import Limiter
 from gateaudit.replay.traffic import Batch, Traffic
 from gateaudit.replay.whatif.simulate import prepare
 from gateaudit.store.hashing import hidden_form_of
@@ -19,6 +22,17 @@ from gateaudit.store.snapshot import Snapshot
 
 MOST_EARLIER = 10
 _SHOWN = "time, file, line, request_id, caller, client_ip, method, path, status"
+
+
+@dataclass(frozen=True)
+class Use:
+    refuses: bool
+    capacity: int
+    used: int
+    reset_us: int
+    wait_us: int
+    by: Batch
+    """The requests that it holds, the latest last."""
 
 
 @dataclass(frozen=True)
@@ -71,62 +85,81 @@ def _file_tests(file: str) -> list[Sql]:
     return [column("file").eq(file), either_ends_alike if name else TRUE]
 
 
+class Moment:
+    """The limits just before one request. With `as_logged`, they counted what the log served."""
+
+    def __init__(
+        self, traffic: Traffic, bindings: list[Binding], request: int, *, as_logged: bool = False
+    ) -> None:
+        own_row = f"SELECT subject FROM {traffic.numbered} WHERE id = {request}"
+        self.subject: int = traffic.view.database.row(own_row)["subject"]
+        self.applying = [each for each in bindings if each.applies[self.subject]]
+        self.limiter = Limiter.bound(bindings, traffic.requests)
+        self._bindings = bindings
+        self._counted: dict[int, Batch] = {}
+        for batch in traffic.batches():
+            at = np.flatnonzero(batch.id == request)
+            earlier = batch[: at[0]] if len(at) else batch
+            decide = partial(follow, self.limiter, traffic) if as_logged else self.limiter.decide
+            refusers = decide(earlier).limit
+            for each in self.applying:
+                self._keep(each, earlier, refusers, int(batch.time_us[at[0] if len(at) else -1]))
+            if len(at):
+                self.request = batch[at]
+                break
+
+    def limit_of(self, binding: Binding) -> Limit:
+        """With this caller's override."""
+        return binding.variants[int(binding.variant[self.subject])]
+
+    def use_of(self, binding: Binding) -> Use:
+        capacity = self.limit_of(binding).capacity or 0
+        admitted, remaining, reset_us, wait_us = self.limiter.peek(binding.position, self.request)
+        used, counted = capacity - min(remaining, capacity), self._counted[binding.position]
+        costs = self._costs(binding, counted)
+        later = np.cumsum(costs[::-1])[::-1] - costs
+        return Use(not admitted, capacity, used, reset_us, wait_us, counted[later < used])
+
+    def _costs(self, binding: Binding, requests: Batch) -> Integers:
+        shared = on_one_counter(self._bindings, binding)
+        return np.asarray(sum((e.costs * e.applies)[requests.subject] for e in shared))
+
+    def _keep(self, own: Binding, earlier: Batch, refusers: NDArray[np.int32], now_us: int) -> None:
+        """As many of the requests on this request's counter as it could still hold."""
+        counted = counted_by(on_one_counter(self._bindings, own), earlier, refusers)
+        counted &= own.keys[earlier.subject] == own.keys[self.subject]
+        counted &= self._costs(own, earlier) > 0
+        kept = Batch.concat([self._counted.get(own.position, earlier[:0]), earlier[counted]])
+        if algorithm_of(own.limit).family == "parallel":
+            kept = kept[kept.time_us + kept.duration_us > now_us]
+        self._counted[own.position] = kept[-(self.limit_of(own).capacity or 1) :]
+
+
 def explain(snapshot: Snapshot, policy: Policy, request: int) -> Explanation:
     traffic, bindings = prepare(snapshot, policy)
-    own_row = f"SELECT subject FROM {traffic.numbered} WHERE id = {request}"
-    subject = traffic.view.database.row(own_row)["subject"]
-    applying = [each for each in bindings if each.applies[subject]]
-    limiter = Limiter.bound(bindings, traffic.requests)
-    charged = {each.position: np.empty(0, np.int64) for each in applying}
-    for batch in traffic.batches():
-        at = np.flatnonzero(batch.id == request)
-        earlier = batch[: at[0]] if len(at) else batch
-        refusers = limiter.decide(earlier).limit
-        for each in applying:
-            name = each.limit.counter
-            shared = [b for b in bindings if b.limit.counter == name] if name else [each]
-            counted = np.logical_or.reduce([_charged(b, earlier, refusers) for b in shared])
-            same = each.keys[earlier.subject] == each.keys[subject]
-            ids = np.concatenate((charged[each.position], earlier.id[same & counted]))
-            charged[each.position] = ids[-MOST_EARLIER:]
-        if len(at):
-            target = batch[at]
-            break
-    states = [_state(traffic, limiter, each, target, charged[each.position]) for each in applying]
-    decision = limiter.decide(target)
+    moment = Moment(traffic, bindings, request)
+    states = [_state(traffic, moment.limit_of(e), moment.use_of(e)) for e in moment.applying]
+    decision = moment.limiter.decide(moment.request)
     return Explanation(
-        request=_requests(traffic, target.id)[0],
+        request=_requests(traffic, moment.request.id)[0],
         limited=bool(decision.limited[0]),
         limit=bindings[decision.limit[0]].limit.name if decision.limited[0] else None,
         wait_s=int(decision.wait_us[0]) / 1e6,
         limits=states,
-        unchecked=[each.limit.name for each in bindings if each.unchecked[subject]],
+        unchecked=[each.limit.name for each in bindings if each.unchecked[moment.subject]],
     )
 
 
-def _charged(binding: Binding, requests: Batch, refusers: NDArray[np.int32]) -> Flags:
-    """Those that this limit counted, given the first limit that refused each."""
-    limit, position = binding.limit, binding.position
-    counts_refused = bool(as_stated(limit)[0].counts_refused)
-    counted = (refusers == ADMITTED) | (counts_refused & (refusers == position))
-    if counts_refused or limit.stacking != "together":
-        counted |= refusers > position
-        counted |= (limit.stacking != "in_order") & (refusers < position)
-    return np.asarray(counted & binding.applies[requests.subject])
-
-
-def _state(
-    traffic: Traffic, limiter: Limiter, binding: Binding, target: Batch, charged: Integers
-) -> LimitState:
-    subject = int(target.subject[0])
-    limit = binding.variants[binding.variant[subject]]
-    admitted, remaining, reset_us, _ = limiter.peek(binding.position, target)
-    capacity = limit.capacity or 0
-    used = capacity - min(remaining, capacity)
-    count = -(-used // max(int(binding.costs[subject]), 1))
-    earlier = _requests(traffic, charged[len(charged) - min(count, len(charged)) :])
+def _state(traffic: Traffic, limit: Limit, use: Use) -> LimitState:
+    earlier = _requests(traffic, use.by.id[-MOST_EARLIER:])
     return LimitState(
-        limit.name, limit.describe(), not admitted, capacity, used, reset_us / 1e6, earlier
+        limit.name,
+        limit.describe(),
+        use.refuses,
+        use.capacity,
+        use.used,
+        use.reset_us / 1e6,
+        earlier,
     )
 
 

@@ -5,8 +5,9 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from gateaudit.audit.findings import IDENTITY, Finding
+from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.run import Audit
-from gateaudit.core.sql import all_of, column
+from gateaudit.core.sql import Row, all_of, column
 from gateaudit.policies.view import View
 from gateaudit.reports.questions.lookup import listed
 from gateaudit.reports.questions.traffic import grid
@@ -65,3 +66,49 @@ def requests_of(audit: Audit, finding: Finding, most: int) -> pa.Table:
     own = all_of(column(n).eq(each) for n, each in zip(IDENTITY, _identity(finding), strict=True))
     ids = f"SELECT id, evidence FROM {audit.hits} WHERE {own} ORDER BY time_us, id LIMIT {most}"
     return listed(View(audit.snapshot, audit.policy), ids, ", evidence")
+
+
+def callers_affected(audit: Audit, most: int) -> list[Row]:
+    """Those with requests in a new finding above `info`, the ones in the server's errors first.
+
+    `total` counts all such callers.
+    """
+    view, rules = View(audit.snapshot, audit.policy), rules_of(audit.policy)
+    rule, grave = column("rule"), [n for n, e in audit.rules.items() if e.severity != "info"]
+    by_server = rule.is_in(name for name in grave if rules[name].party == "server")
+    return view.database.rows(
+        f"""
+        SELECT name, list_sort(list(DISTINCT rule)) AS rules,
+            count(DISTINCT id) FILTER ({by_server}) AS suffered,
+            count(DISTINCT id) FILTER (NOT {by_server}) AS caused, count(*) OVER () AS total
+        FROM {_new_hits(audit)} JOIN (SELECT id, name FROM {view}) USING (id)
+        WHERE {rule.is_in(grave)} GROUP BY name
+        ORDER BY suffered DESC, caused DESC, name LIMIT {most}
+        """
+    )
+
+
+def callers_by_finding(audit: Audit, most: int) -> dict[str, Row]:
+    """For each new finding's fingerprint: its first `names` by requests, and their `total`."""
+    view = View(audit.snapshot, audit.policy)
+    rows = view.database.rows(
+        f"""
+        SELECT fingerprint, arg_min(name, (-requests, name), {most}) AS names, count(*) AS total
+        FROM (
+            SELECT fingerprint, name, count(*) AS requests
+            FROM {_new_hits(audit)} JOIN (SELECT id, name FROM {view}) USING (id)
+            WHERE {column("fingerprint").is_in(each.fingerprint for each in audit.findings)}
+            GROUP BY ALL
+        )
+        GROUP BY fingerprint
+        """
+    )
+    return {each["fingerprint"]: each for each in rows}
+
+
+def _new_hits(audit: Audit) -> str:
+    return f"""(
+        SELECT id, rule, fingerprint FROM {audit.hits} h
+        JOIN {audit.groups} g USING ({", ".join(IDENTITY)})
+        WHERE state = 'new' AND h.waiver IS NULL
+    )"""

@@ -80,6 +80,8 @@ class AuditResult(LogResult):
     skipped: list[str]
     rules: dict[str, RuleOutcome]
     findings: list[AuditFinding]
+    news: dict[str, str]
+    """In an audit for only the new: what is new about each finding, by its fingerprint."""
     reports: dict[str, str] = Field({}, exclude=True, repr=False)
     """The reports that were asked for, by format."""
 
@@ -96,6 +98,7 @@ class AuditResult(LogResult):
                 "skipped": audit.skipped,
                 "rules": audit.rules,
                 "findings": audit.findings,
+                "news": audit.news,
                 "reports": reports or {},
             }
         )

@@ -51,6 +51,8 @@ class LogResult(Result):
     first_arrival: datetime | None
     last_arrival: datetime | None
     rejected: list[RejectedLines]
+    narrowed_to: str | None
+    """The caller that the result is about, if it is about one."""
     problems: list[str]
     """Why the result proves nothing. With any, a command that finds no fault exits 3."""
 
@@ -63,4 +65,18 @@ class LogResult(Result):
             "first_arrival": from_us(first) if count else None,
             "last_arrival": from_us(last) if count else None,
             "rejected": health_of(snapshot).rejected,
+            "narrowed_to": snapshot.chosen and snapshot.chosen.caller,
         }
+
+
+class Outcomes(Record):
+    """Each request with a status is in exactly one of the last four."""
+
+    requests: int
+    served: int
+    """Answered with a status below 400."""
+    refused: int
+    """By a limit, under whatever status."""
+    client_errors: int
+    errors: int
+    """The server's: 500 and up."""

@@ -62,7 +62,7 @@ def test_clean_means_that_every_rule_checked_every_request():
     assert audited(native(*[full] * 20))["headline"] == "Clean (no findings)"
     almost = audited(native(*[full] * 19, full | {"response_body": '{"cut'}))
     assert almost["exit_code"] == 0 and almost["headline"].startswith("Passed")
-    row = next(e for e in cli("audit", "access.log").out.splitlines() if "retry.early" in e)
+    row = next(e for e in cli("audit", "access.log", "-v").out.splitlines() if "retry.early" in e)
     assert "nothing to check" in row and "pass" not in row
 
 

@@ -1,0 +1,54 @@
+"""`gateaudit diff`"""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from gateaudit.cli.choosing import CallerName, caller_given
+from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
+from gateaudit.cli.output import Verbose, show
+from gateaudit.core.errors import FINDINGS, InputError
+
+
+@with_shared_options
+def diff(
+    source: LogOptions,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="The release, within one set of logs or a store."),
+    ] = None,
+    policy: PolicyName = "default",
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHAT",
+            help="Exit 1 on error, warning, any, or a kind such as slower. Repeatable.",
+        ),
+    ] = None,
+    caller: CallerName = None,
+    verbose: Verbose = False,
+    form: Format = "text",
+) -> None:
+    """Show what a release changed: between the logs OLD and NEW, or before and after --at.
+
+    Example: gateaudit diff before.log after.log --fail-on error --format markdown
+    """
+    from contextlib import ExitStack
+
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.reading import opened
+    from gateaudit.reports.diff import diff_document
+    from gateaudit.reports.questions.changes.comparison import compare, failing_on, split_at
+
+    if at is None and (len(source.logs or ()) != 2 or source.store):
+        raise InputError("give two logs, as in `diff OLD NEW`, or the time of a release with --at")
+    failing_on(fail_on or ())
+    loaded, caller = load_policy(policy), caller_given(caller, source.files)
+    with ExitStack() as stack:
+        parts = [source] if at else [replace(source, logs=[each]) for each in source.logs or ()]
+        sides = [stack.enter_context(opened(each, [loaded], caller=caller))[0] for each in parts]
+        old, new = split_at(sides[0], at) if at else sides
+        result = compare(old, new, loaded, fail_on or ())
+        show(form, lambda: diff_document(result, new.zone, verbose=verbose), lambda: result)
+        finish(result.problems, failed=result.exit_code == FINDINGS)

@@ -1,0 +1,34 @@
+"""`gateaudit history`"""
+
+from gateaudit.cli.options import (
+    Format,
+    LogOptions,
+    Narrowing,
+    PolicyName,
+    StoreFolder,
+    with_shared_options,
+)
+from gateaudit.cli.output import Verbose, show
+from gateaudit.store.schema import DEFAULT_STORE
+
+
+@with_shared_options
+def history(
+    narrowing: Narrowing,
+    store: StoreFolder = DEFAULT_STORE,
+    policy: PolicyName = "default",
+    verbose: Verbose = False,
+    form: Format = "text",
+) -> None:
+    """List the findings that audits of a store have shown, and what became of each.
+
+    Example: gateaudit history --store .gateaudit --policy policy.yaml
+    """
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.cli.reading import opened
+    from gateaudit.reports.history import history_document, history_of
+
+    loaded = load_policy(policy)
+    with opened(LogOptions(**vars(narrowing), store=store), [loaded]) as (snapshot, _):
+        result = history_of(snapshot, loaded)
+        show(form, lambda: history_document(result, verbose=verbose), lambda: result)

@@ -1,0 +1,126 @@
+"""All changes between two sets of requests, and whether they fail a job."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from typing import get_args
+
+from gateaudit.audit.run import audit
+from gateaudit.audit.verdicts import exit_code_of
+from gateaudit.core.errors import InputError
+from gateaudit.core.yaml_document import suggest
+from gateaudit.policies.model import Policy
+from gateaudit.policies.rule_settings import SEVERITIES
+from gateaudit.reports.questions.changes.fields import field_changes
+from gateaudit.reports.questions.changes.findings import Findings, finding_changes
+from gateaudit.reports.questions.changes.routes import Routes
+from gateaudit.reports.questions.changes.sides import LEAST_REQUESTS, Side
+from gateaudit.reports.results.base import LogResult
+from gateaudit.reports.results.diff import Change, DiffResult, Kind, NotCompared
+from gateaudit.store.health import health_of
+from gateaudit.store.snapshot import Snapshot
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+_OF_FIELDS: list[Kind] = ["field_removed", "type_changed", "field_added"]
+_OF_ROUTES: list[Kind] = ["route_gone", "more_errors", "more_refusals", "route_added"]
+
+
+def failing_on(given: Iterable[str]) -> set[str]:
+    """Kinds and severities. A severity stands for those above it too."""
+    wanted = {each.strip() for names in given for each in names.split(",")} - {"never"}
+    choices = (*KINDS, *SEVERITIES, "any", "never")
+    for each in wanted.difference(choices):
+        raise InputError(f"--fail-on: unknown value; {suggest(each, choices)}")
+    least = min(
+        (n for n, e in enumerate(SEVERITIES) if wanted & {e, "any"}), default=len(SEVERITIES)
+    )
+    return wanted.intersection(KINDS) | set(SEVERITIES[least:])
+
+
+def split_at(snapshot: Snapshot, at: str | datetime) -> tuple[Snapshot, Snapshot]:
+    moment = snapshot.moment(at, "--at")
+    return snapshot.between(None, moment), snapshot.between(moment, None)
+
+
+def compare(
+    old: Snapshot, new: Snapshot, policy: Policy, fail_on: Iterable[str] = ()
+) -> DiffResult:
+    failing, about = failing_on(fail_on), {"old": old, "new": new}
+    problems = [f"{name} side: {e}" for name, s in about.items() for e in health_of(s).problems]
+    changes: list[Change] = []
+    skipped: list[NotCompared] = []
+    compared = too_quiet = 0
+    if old.requests and new.requests:
+        with ThreadPoolExecutor(2) as pool:
+            audits = [pool.submit(audit, each, policy) for each in (old, new)]
+            sides = Side(old, policy), Side(new, policy)
+            routes = Routes(*sides)
+            fields, with_bodies = field_changes(*sides)
+            changes = [*routes.changes(), *fields]
+            findings = [
+                Findings(side, each.result()) for side, each in zip(sides, audits, strict=True)
+            ]
+        changes += finding_changes(*findings)
+        compared, too_quiet = len(routes.compared), routes.too_quiet
+        skipped = list(_not_compared(old, new, compared, with_bodies))
+        problems += _unproved(failing, skipped, old, new) if failing else []
+    changes.sort(key=_worst_first)
+    failed = any(failing & {each.kind, each.severity} for each in changes)
+    return DiffResult.model_validate(
+        {
+            **{
+                n: {**LogResult.about(s), "problems": health_of(s).problems}
+                for n, s in about.items()
+            },
+            "policy": policy.name,
+            "changes": changes,
+            "routes_compared": compared,
+            "routes_too_quiet": too_quiet,
+            "not_compared": skipped,
+            "problems": problems,
+            "exit_code": exit_code_of(problems, failed=failed),
+        }
+    )
+
+
+def _worst_first(change: Change) -> tuple[object, ...]:
+    rank = -SEVERITIES.index(change.severity), KINDS.index(change.kind), -change.requests
+    return (*rank, change.route or "", change.text)
+
+
+def _not_compared(old: Snapshot, new: Snapshot, routes: int, bodies: int) -> Iterator[NotCompared]:
+    def lacking(column: str) -> str | None:
+        sides = [name for name, e in (("old", old), ("new", new)) if column not in e.columns]
+        return (
+            None
+            if not sides
+            else "neither side has"
+            if sides[1:]
+            else f"the {sides[0]} side has no"
+        )
+
+    if who := lacking("status"):
+        yield NotCompared(kinds=[*_OF_ROUTES, "slower"], reason=f"{who} statuses")
+    elif not routes:
+        reason = f"no route has {LEAST_REQUESTS} requests on both sides"
+        yield NotCompared(kinds=[*_OF_ROUTES, "slower"], reason=reason)
+    elif who := lacking("duration_ms"):
+        yield NotCompared(kinds=["slower"], reason=f"{who} request times")
+    if not bodies:
+        who = lacking("response_shape")
+        reason = f"{who} JSON bodies" if who else "no route has enough JSON bodies on both sides"
+        yield NotCompared(kinds=_OF_FIELDS, reason=reason)
+
+
+def _unproved(
+    failing: set[str], skipped: list[NotCompared], old: Snapshot, new: Snapshot
+) -> list[str]:
+    """A job must not pass on what it names, on what only the old log shows, or on nothing."""
+    lost = old.columns - new.columns
+    found = []
+    for each in skipped:
+        column = "response_shape" if each.kinds == _OF_FIELDS else "duration_ms"
+        is_basic = "route_gone" in each.kinds or column in lost
+        if failing.intersection(each.kinds) or (is_basic and failing.intersection(SEVERITIES)):
+            found.append(f"{', '.join(each.kinds)} could not be checked: {each.reason}")
+    return found

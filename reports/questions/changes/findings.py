@@ -1,0 +1,110 @@
+"""Findings that only one side has."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from gateaudit.audit.choosing import ROUTE
+from gateaudit.audit.findings import IDENTITY
+from gateaudit.audit.rules.base import Rule, rules_of
+from gateaudit.audit.run import Audit
+from gateaudit.core.sql import Row
+from gateaudit.reports.questions.changes.evidence import is_one_sided
+from gateaudit.reports.questions.changes.sides import Side
+from gateaudit.reports.results.diff import Change
+
+_LEAST_SLICES = 5
+"""A client's fault that came in fewer was an episode, and no change."""
+
+
+class Findings:
+    def __init__(self, side: Side, audit: Audit) -> None:
+        self.side, self.audit = side, audit
+        self.rows = side.view.database.rows(
+            f"""
+            SELECT {", ".join(IDENTITY)}, count(*) AS count, count(DISTINCT {side.slice}) AS slices,
+                bool_and(state = 'waived') AS is_waived
+            FROM {audit.hits} h JOIN {audit.groups} g USING ({", ".join(IDENTITY)})
+            WHERE h.waiver IS NOT DISTINCT FROM g.waiver GROUP BY ALL ORDER BY ALL
+            """
+        )
+        self.faults = {(each["rule"], each["what"]) for each in self.rows}
+
+    def hosts(self) -> set[str]:
+        view = self.side.view
+        return set(
+            view.database.arrow(f"SELECT DISTINCT {view['host']} FROM {view}")[0].to_pylist()
+        )
+
+    def requests_of(self, subjects: list[str]) -> Counter[str]:
+        """Of each route or caller."""
+        view = self.side.view
+        rows = view.database.rows(
+            f"SELECT subject, count(*) AS n FROM (SELECT unnest([name, {ROUTE}]) AS subject "
+            f"FROM {view}) SEMI JOIN wanted USING (subject) GROUP BY 1",
+            wanted=pa.table({"subject": subjects}),
+        )
+        return Counter({each["subject"]: each["n"] for each in rows})
+
+    def could_check(self, rule_id: str, subject: str) -> bool:
+        result = self.audit.rules[rule_id]
+        if result.gap_count > len(result.gaps) or (result.gaps and not result.checked):
+            return False
+        is_by_caller = rules_of(self.audit.policy)[rule_id].grouped_by == "caller"
+        return not any(is_by_caller or each.route == subject for each in result.gaps)
+
+
+def finding_changes(old: Findings, new: Findings) -> Iterator[Change]:
+    if not old.rows and not new.rows:
+        return
+    # A log from staging has other hosts than one from production.
+    shares_hosts = bool(old.hosts() & new.hosts())
+    names = [each for each in IDENTITY if each != "host" or shares_hosts]
+    before, after = ({tuple(row[e] for e in names): row for row in s.rows} for s in (old, new))
+    came = [row for key, row in after.items() if key not in before and not row["is_waived"]]
+    went = [row for key, row in before.items() if key not in after]
+    if not came and not went:
+        return
+    subjects = [each["subject"] for each in (*came, *went)]
+    counts = {each: each.requests_of(subjects) for each in (old, new)}
+    rules, comparisons = rules_of(new.audit.policy), len(before.keys() | after.keys())
+
+    def is_beyond_chance(row: Row, own: Findings, other: Findings) -> bool:
+        sizes = [counts[each][row["subject"]] for each in (own, other)]
+        if not sizes[1]:
+            sizes = [each.side.snapshot.requests for each in (own, other)]
+        # Which callers are busy enough to show a known fault differs from hour to hour.
+        is_episode = rules[row["rule"]].grouped_by == "caller" and (
+            row["slices"] < min(_LEAST_SLICES, len(own.side.whole))
+            or (row["rule"], row["what"]) in other.faults
+        )
+        return not is_episode and is_one_sided(row["count"], sizes[0], sizes[1], comparisons)
+
+    for row in came:
+        rule = rules[row["rule"]]
+        # One leak of a kind that was never seen before is evidence enough.
+        is_grave = rule.severity == "error" and rule.grouped_by == "route"
+        is_unheard_of = is_grave and (row["rule"], row["what"]) not in old.faults
+        if is_unheard_of or is_beyond_chance(row, new, old):
+            doubt = (
+                "" if old.could_check(row["rule"], row["subject"]) else "; it was unchecked before"
+            )
+            yield _change(row, rule, is_new=True, doubt=doubt)
+    for row in went:
+        is_checked = counts[new][row["subject"]] and new.could_check(row["rule"], row["subject"])
+        if is_checked and is_beyond_chance(row, old, new):
+            yield _change(row, rules[row["rule"]], is_new=False)
+
+
+def _change(row: Row, rule: Rule, *, is_new: bool, doubt: str = "") -> Change:
+    finds = "now finds" if is_new else "no longer finds"
+    return Change(
+        kind="finding_new" if is_new else "finding_gone",
+        severity=rule.severity if is_new else "info",
+        route=row["subject"] if rule.grouped_by == "route" else None,
+        caller=row["subject"] if rule.grouped_by == "caller" else None,
+        rule=row["rule"],
+        requests=row["count"],
+        text=f"{row['rule']} {finds}: {row['what']}{doubt}",
+    )
