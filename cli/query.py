@@ -54,4 +54,5 @@ def query(
                 )
         else:
             emit(json_rows(reader) if form == "json" else csv_text(reader))
-        finish(health_of(snapshot).damage)
+        health = health_of(snapshot)
+        finish(health.problems if snapshot.is_temporary else health.damage)

@@ -67,10 +67,10 @@ def simulation_document(study: Study, *, verbose: bool = False) -> Iterator[Bloc
 def _breakdowns(study: Study, verbose: bool) -> Iterator[Block]:
     simulation, most = study.simulation, SHOWN_ROWS if verbose else _BRIEF_ROWS
     limits = simulation.by_limit()
-    yield ""
+    yield Heading("By limit")
     yield Table.of(
         [each for each in limits if each["requests"] or verbose] or limits,
-        limit="By limit",
+        limit="limit",
         settings="settings",
         requests="requests",
         limited="refused",
@@ -80,18 +80,19 @@ def _breakdowns(study: Study, verbose: bool) -> Iterator[Block]:
         return
     counts = {"limited": "refused"} | ({"delayed": "delayed"} if simulation.delayed else {})
     affected = [row for row in study.clients[:most].to_pylist() if row["limited"] + row["delayed"]]
-    yield ""
+    yield Heading("By caller")
     yield Table.of(
         [row | {"name": client_name(row)} for row in affected],
-        name="By caller",
+        name="caller",
         requests="requests",
         **counts,
         observed_limited="refused in the log",
     )
-    yield ""
-    yield Table.of(simulation.by_route(most), route="By route", requests="requests", **counts)
+    yield Heading("By route")
+    yield Table.of(simulation.by_route(most), route="route", requests="requests", **counts)
     if verbose:
-        yield from ("", Table.of(simulation.by_time(12), time="By time (UTC)", **counts))
+        yield Heading("By time")
+        yield Table.of(simulation.by_time(12), time="from (UTC)", **counts)
 
 
 def forecast_blocks(study: Study) -> Iterator[Block]:
@@ -151,11 +152,11 @@ def _plan_blocks(plan: Plan, most: int) -> Iterator[Block]:
     first_time = [] if all(each in listed for each in plan.first_time) else plan.first_time
     for heading, rows in (("Most affected", listed), ("Refused for the first time", first_time)):
         if rows:
-            yield ""
+            yield Heading(heading)
             named = [row | {"name": client_name(row)} for row in rows[:most]]
             yield Table.of(
                 named,
-                name=heading,
+                name="caller",
                 requests="requests",
                 before="refused before",
                 after="refused after",
