@@ -9,7 +9,7 @@ from pydantic import Field
 from gateaudit.audit.rules.base import Check, ClientRule, Fault
 from gateaudit.audit.rules.conditions import all_captured, is_change, is_success
 from gateaudit.core.sql import FALSE, TRUE, Sql, any_of, call, case, column, concat, when
-from gateaudit.core.units import SECOND, Duration, Status
+from gateaudit.core.units import DAY, SECOND, Duration, Status
 from gateaudit.core.yaml_document import Many
 from gateaudit.policies.match import HeaderName
 from gateaudit.policies.model import Policy
@@ -85,8 +85,9 @@ class RetryNoBackoff(_AfterRefusal):
         slack = self.slack / SECOND
         growth = call("pow", float(self.factor), call("least", _ATTEMPTS - 1, 60))
         due = column("first_delay_s") * growth
-        if self.max_wait is not None:
-            due = when(due > self.max_wait / SECOND, self.max_wait / SECOND, due)
+        # No client lets its wait grow for ever.
+        longest = (DAY if self.max_wait is None else self.max_wait) / SECOND
+        due = when(due > longest, longest, due)
         not_early = _TOLD_S.or_else(0) - slack <= _WAIT_S
         fault = (_ATTEMPTS >= 2) & not_early & (due - slack > _WAIT_S), "a wait that did not grow"
         return self._check(view, view.told_to_wait, fault, _waited_of(due))

@@ -9,7 +9,13 @@ import pyarrow.compute as pc
 from gateaudit.core.sql import Database
 from gateaudit.ingest.capture.messages import neighbours_messages, own_messages
 from gateaudit.ingest.detection.frames import frames_of
-from gateaudit.ingest.detection.layouts import Fit, LayoutFinder, spread_over, table_readers
+from gateaudit.ingest.detection.layouts import (
+    Fit,
+    LayoutFinder,
+    cells_of,
+    spread_over,
+    table_readers,
+)
 from gateaudit.ingest.detection.likeness import likeness
 from gateaudit.ingest.detection.sense import Sense, parse_json
 from gateaudit.ingest.detection.tables import as_objects, table_wrapping
@@ -170,9 +176,7 @@ class Detector:
     def _under_header(self, header: str, line: int, rows: list[str], head: bytes) -> _Found | None:
         fit = self.finder.table(header, rows)
         reader = fit.layout.readers[0] if fit else next(table_readers(header, rows), None)
-        if not isinstance(reader, TableReader) or (
-            not fit and (line > 3 or not _are_names(reader))
-        ):
+        if not isinstance(reader, TableReader) or (not fit and not _is_header(reader, rows)):
             return None
         table = table_wrapping(header, line, reader.delimiter, self.finder)
         if not (fit and fit.is_whole) or _RAW_LINE in reader.columns:
@@ -183,8 +187,12 @@ class Detector:
         return _Found(fit, table, 1) if fit else None
 
 
-def _are_names(reader: TableReader) -> bool:
-    return any(reader.columns) and not any(re.search(r"\d:\d|.{100}", e) for e in reader.columns)
+def _is_header(reader: TableReader, rows: list[str]) -> bool:
+    """It has only short names, and the row below has as many cells, and a time."""
+    are_names = not any(re.search(r"\d:\d|.{100}|^sep=", each) for each in reader.columns)
+    below = next(filter(str.strip, rows), "")
+    fits = len(cells_of(below, reader.delimiter)) == len(reader.columns)
+    return any(reader.columns) and are_names and fits and bool(re.search(r"\d:\d|\d{9}", below))
 
 
 def _sample(batch: Records) -> Records:

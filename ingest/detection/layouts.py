@@ -172,7 +172,7 @@ class LayoutFinder:
                 short = () if header.startswith(W3C_HEADER) else (replace(reader, short_rows=True),)
                 senses = [
                     sense_of(definition, values_of(dict(zip(reader.columns, cells, strict=False))))
-                    for cells in (_cells(each, reader.delimiter) for each in rows)
+                    for cells in (cells_of(each, reader.delimiter) for each in rows)
                 ]
                 sense = max(senses, default=Sense.BARE)
                 layout = Layout(definition, (reader, *short), 1, is_table=True)
@@ -193,10 +193,10 @@ def table_readers(line: str, after: Sequence[str]) -> Iterator[TableReader]:
         yield TableReader(tuple(line.split()[1:]), delimiter)
     elif not line.lstrip().startswith(("{", "[")):
         for delimiter in sorted(",;\t|", key=line.count, reverse=True):
-            yield TableReader(_cells(line, delimiter), delimiter)
+            yield TableReader(cells_of(line, delimiter), delimiter)
 
 
-def _cells(line: str, delimiter: str) -> tuple[str, ...]:
+def cells_of(line: str, delimiter: str) -> tuple[str, ...]:
     line = line[: csv.field_size_limit() - 1].replace("\r", " ")
     return tuple(each.strip(' "') for each in next(csv.reader([line], delimiter=delimiter), []))
 

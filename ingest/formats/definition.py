@@ -64,13 +64,15 @@ HeaderGroups = Annotated[tuple[Headers, ...], BeforeValidator(_as_headers)]
 
 
 class Halves(Section):
-    """How to join the two JSON records of one request."""
+    """How to join the two JSON records of one request. The result has the key `first_half`."""
 
     id: Texts
     """The keys that both records share. Any but the last may be missing."""
     first: str
     second: str
-    """Text that only such a record has."""
+    """A key that each half has. A record with both is a second half."""
+    says: str
+    """Text by which a first half is known, even if no second follows."""
 
 
 class Sample(Section):

@@ -1,6 +1,10 @@
 name: ecs
 title: Elastic Common Schema, with nested or dotted keys
-recognise: [["@timestamp", ecs.version], ["@timestamp", http.request.method]]
+recognise:
+  - ["@timestamp", ecs.version]
+  - ["@timestamp", http.request.method]
+  - ["@timestamp", http.response.status_code]
+  - ["@timestamp", url.original]
 requires: [method, path, status]
 fields:
   time: [event.start, "@timestamp"]

@@ -2,15 +2,15 @@ name: fastify
 title: Node.js Fastify, with its two records for each request
 extends: pino
 recognise: [[time, reqId, req.url], [time, reqId, responseTime]]
-halves: {id: [hostname, pid, reqId], first: '"incoming request"', second: '"responseTime"'}
+halves: {id: [hostname, pid, reqId], first: req, second: responseTime, says: '"incoming request"'}
 requires: access_mark
 chatty: true
 fields:
   # An end without its start is not counted: the start is in the file before, and counts there.
   access_mark:
-    - "CASE {msg} WHEN 'incoming request' THEN 'yes' END"
+    - first_half
     - "{req.url} || {responseTime}"
-  time: "CASE {msg} WHEN 'incoming request' THEN {time} END"
+  time: "CASE WHEN {first_half} IS NOT NULL THEN {time} END"
 samples:
   - log: |-
       {"level":30,"time":1777888800250,"pid":7,"reqId":"req-1","req":{"method":"GET","url":"/v1/orders","host":"api.example.com","remoteAddress":"192.0.2.1"},"msg":"incoming request"}

@@ -8,13 +8,13 @@ recognise:
 # Each pump spells their keys in its own way, and may have decoded them.
 prepare: |
   list_transform([coalesce(text::JSON -> 'tyk-analytics-record', text::JSON)], lambda entry:
-    list_reduce(['Request', 'Response'], lambda so_far, side:
-      list_transform([coalesce(
-        entry ->> ('raw_' || lower(side)), entry ->> ('Raw' || side), entry ->> ('raw' || lower(side)), ''
-      )], lambda logged:
+    list_reduce(['request', 'response'], lambda so_far, side:
+      list_transform([coalesce(entry ->> list_filter(
+        json_keys(entry), lambda name: lower(translate(name, '_ -', '')) = 'raw' || side
+      )[1], '')], lambda logged:
         CASE WHEN logged = '' THEN so_far ELSE json_merge_patch(so_far, list_transform(
           [CASE WHEN contains(logged, ' ') THEN logged ELSE decode(from_base64(logged), 'replace') END],
-          lambda raw: json_object('recorded_' || lower(side), json_object(
+          lambda raw: json_object('recorded_' || side, json_object(
             'line', split_part(raw, chr(13), 1),
             'body', regexp_extract(raw, '(?s)\r\n\r\n(.*)', 1),
             'headers', list_transform(

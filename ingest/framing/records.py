@@ -50,7 +50,7 @@ class Mark(IntEnum):
 MARK_REASONS = {
     Mark.TOO_LONG: f"is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB",
     Mark.CUT_DOCUMENT: "starts a part of the document that is cut short or broken",
-    Mark.NOT_WRAPPED: "is not valid JSON, or lacks the field that holds the other lines",
+    Mark.NOT_WRAPPED: "is not valid JSON or CSV, or lacks the field that holds the other lines",
     Mark.CHATTER: STDERR_MESSAGE,
     Mark.OPEN: "is an unfinished last line",
 }

@@ -187,6 +187,6 @@ def _unpacked(path: KeyPath) -> Sql:
     from_pairs = concat("{", call("array_to_string", members, ","), "}")
     content = case([(value.starts_with("{"), value), (value.starts_with("["), from_pairs)], "null")
     dotted = private("$" + "".join(f'."{key}"' for key in path))
-    return call(
-        "try", call("json_replace", TEXT.cast("JSON"), dotted, content.cast("JSON"))
-    ).or_else(TEXT)
+    unpacked = call("try", call("json_replace", TEXT.cast("JSON"), dotted, content.cast("JSON")))
+    # As JSON, it would make DuckDB parse the broken records that it falls back to.
+    return unpacked.cast("VARCHAR").or_else(TEXT)

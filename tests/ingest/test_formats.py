@@ -73,6 +73,12 @@ def test_each_format_is_detected_on_its_samples_and_gives_their_values(name):
             assert row[column] == at(value) if column == "time" else str(row[column]) == str(value)
 
 
+@pytest.mark.parametrize("name", ["aws-waf", "azure-apim", "tyk", "pino", "heroku", "gin"])
+def test_a_blank_or_torn_line_spoils_no_other(name):
+    line = built_in()[name].samples[0].log
+    assert len(rows_of(f"{line}\n\n{line[:30]}\n{line}\n", VALUES)) == 2
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
 @pytest.mark.parametrize("name", ["kong.jsonl", "har.har", "cloudfront.log", "k8s-cri.log"])
 def test_other_encodings_give_the_same_rows(name, encoding):
