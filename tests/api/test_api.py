@@ -13,6 +13,7 @@ from tests.helpers import RECORDINGS, ROOT, START, cli, combined, native, write
 
 SAMPLE = ROOT / "sample_logs" / "bcs.jsonl.gz"
 LOG, POLICY = (RECORDINGS / "fixed-window" / name for name in ("access.log.gz", "policy.yaml"))
+CALLER = "cc3eebc97fbb9cef"
 
 
 def test_results_outlive_the_block_and_the_temporary_store_does_not(monkeypatch):
@@ -42,8 +43,12 @@ def test_results_outlive_the_block_and_the_temporary_store_does_not(monkeypatch)
         (["sweep", "--vary", "per-key.rate=5,9"], lambda logs: logs.sweep("per-key.rate=5,9")),
         (["recommend", "--max-limited", "5%"], lambda logs: logs.recommend(max_limited=0.05)),
         (["infer"], lambda logs: logs.infer()),
+        (["summary"], lambda logs: logs.summary()),
+        (["usage", "--by", "route"], lambda logs: logs.usage(by="route")),
+        (["why", "--caller", CALLER], lambda logs: logs.why(CALLER)),
+        (["diff", "--at", "2020-01-01"], lambda logs: gateaudit.diff(logs, at="2020-01-01")),
     ],
-    ids=["audit", "simulate", "sweep", "recommend", "infer"],
+    ids=["audit", "simulate", "sweep", "recommend", "infer", "summary", "usage", "why", "diff"],
 )
 def test_a_result_is_what_the_command_prints(command, ask):
     with gateaudit.open_logs([LOG], policy=POLICY) as logs:
@@ -83,6 +88,11 @@ def test_audits_leave_no_tables_behind():
         lambda logs: logs.audit("no-such-policy"),
         lambda logs: logs.simulate(),
         lambda logs: logs.recommend(per="caller"),
+        lambda logs: logs.usage(per="week"),
+        lambda logs: logs.why(),
+        lambda logs: logs.history(),
+        lambda logs: gateaudit.diff(logs),
+        lambda logs: gateaudit.diff(logs, logs, fail_on="slow"),
         lambda logs: logs.query("DROP TABLE sources"),
     ],
 )

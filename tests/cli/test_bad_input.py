@@ -103,7 +103,17 @@ def test_a_mutated_policy_loads_or_gives_a_policy_error(name, seed):
 )
 @pytest.mark.parametrize(
     "command",
-    [["audit"], ["ingest"], ["simulate", "--policy", "bcs"], ["infer"], ["recommend"]],
+    [
+        ["audit"],
+        ["ingest"],
+        ["simulate", "--policy", "bcs"],
+        ["infer"],
+        ["recommend"],
+        ["summary"],
+        ["usage"],
+        ["why", "--caller", "a"],
+        ["diff", "--at", "12:00"],
+    ],
     ids=str,
 )
 def test_files_that_are_no_logs(content, code, reason, command):

@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from gateaudit.reports.audit_formats import ENDINGS
-from tests.helpers import cli, combined, native, process, read_csv, write
+from tests.helpers import START, cli, combined, native, process, read_csv, write
 
 CORE = "Zq81xK7vPw93mT5s"
 OWN = f"key_{CORE}"
@@ -121,7 +121,10 @@ def test_no_secret_reaches_the_store_or_any_output(secret):
         cli("export", "out.duckdb", "--store", "store"),
         cli("ingest", "logs/unknown.txt", "--store", "store"),
     ]
-    assert [each.code for each in results] == [1, 3, 3, 0, 0, 2]
+    stored = ("--store", "store", "--policy", "bcs", "--format", "json")
+    questions = [["summary"], ["usage", "--by", "route"], ["why", "--caller", OWN], ["history"]]
+    results += [cli(*each, *stored) for each in (*questions, ["diff", "--at", START + 4])]
+    assert [each.code for each in results] == [1, 3, 3, 0, 0, 2, 3, 3, 3, 0, 3]
     written = everything_written(*results)
     assert "sign_url" in written and CORE.lower() not in written
 

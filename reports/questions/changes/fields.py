@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 from gateaudit.audit.choosing import ROUTE
 from gateaudit.audit.rules.structure import SHAPING_PARAMETERS, fields_of_shapes
@@ -48,8 +50,24 @@ class _Field:
         return sum(self.kinds.values(), _Seen())
 
     @property
+    def types(self) -> list[str]:
+        return sorted(k for k, e in self.kinds.items() if e.count and k not in (_NULL, _MIXED))
+
+    @property
     def typed(self) -> _Seen:
-        return sum((e for kind, e in self.kinds.items() if kind not in (_NULL, _MIXED)), _Seen())
+        return sum((self.kinds[each] for each in self.types), _Seen())
+
+    @property
+    def objects(self) -> _Seen:
+        """A shape does not tell an empty object from values of mixed types."""
+        return self.kinds[_OBJECT] + self.kinds[_MIXED]
+
+
+class _Share(NamedTuple):
+    """The responses that have something, of those that could."""
+
+    part: _Seen
+    whole: _Seen
 
 
 _Body = dict[str, _Field]
@@ -89,84 +107,64 @@ def _bodies(side: Side) -> dict[str, _Body]:
 
 
 def _changes(route: str, old: _Body, new: _Body, comparisons: int) -> Iterator[Change]:
-    def ended(was: _Seen, of_old: _Seen, still: _Seen, of_new: _Seen) -> bool:
-        is_over = not still.count or still.last_us < of_new.first_us + _ROLLOUT * of_new.span_us
-        return is_over and _only_on_one_side(was, of_old, still, of_new, comparisons)
-
-    def began(already: _Seen, of_old: _Seen, now: _Seen, of_new: _Seen) -> bool:
-        is_young = (
-            not already.count or already.first_us > of_old.last_us - _ROLLOUT * of_old.span_us
-        )
-        return is_young and _only_on_one_side(now, of_new, already, of_old, comparisons)
-
     for path in sorted(old.keys() | new.keys()):
         before, after, name = old[path], new[path], _dotted(path)
-        parents = [each[before.parent or after.parent].kinds[_OBJECT] for each in (old, new)]
-        evidence = (before.seen, parents[0], after.seen, parents[1])
+        of_old, of_new = (each[before.parent or after.parent].objects for each in (old, new))
+        shares = _Share(before.seen, of_old), _Share(after.seen, of_new)
         # The items of a list are no fields: it may simply be empty.
-        is_field = path != "$" and not path.endswith("]")
-        if is_field and ended(*evidence):
+        is_item = path.endswith("]")
+        is_field = path != "$" and not is_item
+        about = partial(Change, route=route, field=name)
+        if is_field and _has_ended(*shares, comparisons):
             text = f"the field {name} is gone"
-            yield Change(
-                kind="field_removed",
-                severity="error",
-                requests=parents[1].count,
-                text=text,
-                route=route,
-                field=name,
-            )
-        elif is_field and began(*evidence):
+            yield about(kind="field_removed", severity="error", requests=of_new.count, text=text)
+        elif is_field and _has_begun(*shares, comparisons):
             text = f"the field {name} is new"
-            yield Change(
-                kind="field_added",
-                severity="info",
-                requests=after.seen.count,
-                text=text,
-                route=route,
-                field=name,
+            yield about(kind="field_added", severity="info", requests=after.seen.count, text=text)
+        elif (types := _retyped(before, after, comparisons)) and not (is_item and _NULL in types):
+            subject = f"the field {name}" if name else "the body"
+            yield about(
+                kind="type_changed",
+                severity="error",
+                before=types[0],
+                after=types[1],
+                requests=after.kinds[types[1]].count,
+                text=f"{'the items of ' * is_item}{subject} changed from {' to '.join(types)}",
             )
-        elif before.seen.count and after.seen.count:
-            # A null says nothing about a type, unless nothing else is ever sent.
-            of_old, of_new = (e.typed if e.typed.count else e.seen for e in (before, after))
-            was, now = (
-                max(_kinds(e), key=lambda kind: e.kinds[kind].count) for e in (before, after)
-            )
-            other = [
-                k for k in _kinds(after) if began(before.kinds[k], of_old, after.kinds[k], of_new)
-            ]
-            if _NULL in (was, now):
-                other = (
-                    [now]
-                    if ended(before.kinds[was], before.seen, after.kinds[was], after.seen)
-                    else []
-                )
-            if other and _MIXED not in (was, now) and was != _NULL:
-                subject = f"{'the items of' if path.endswith(']') else 'the field'} {name}"
-                yield Change(
-                    kind="type_changed",
-                    severity="error",
-                    before=was,
-                    after=other[0],
-                    requests=after.kinds[other[0]].count,
-                    text=f"{subject if name else 'the body'} changed from {was} to {other[0]}",
-                    route=route,
-                    field=name,
-                )
 
 
-def _kinds(own: _Field) -> list[str]:
-    seen = sorted(kind for kind, each in own.kinds.items() if each.count)
-    return [each for each in seen if each not in (_NULL, _MIXED)] or seen
+def _retyped(before: _Field, after: _Field, comparisons: int) -> tuple[str, str] | None:
+    """A null says nothing about a type, unless nothing else is sent any more."""
+    if not before.typed.count:
+        return None
+    was = max(before.types, key=lambda each: before.kinds[each].count)
+    if not after.typed.count:
+        shares = _Share(before.typed, before.seen), _Share(_Seen(), after.kinds[_NULL])
+        return (was, _NULL) if _has_ended(*shares, comparisons) else None
+    for kind in after.types:
+        shares = _Share(before.kinds[kind], before.typed), _Share(after.kinds[kind], after.typed)
+        if _has_begun(*shares, comparisons):
+            return was, kind
+    return None
 
 
-def _only_on_one_side(
-    own: _Seen, of_own: _Seen, other: _Seen, of_other: _Seen, comparisons: int
-) -> bool:
+def _has_ended(old: _Share, new: _Share, comparisons: int) -> bool:
+    is_over = new.part.last_us < new.whole.first_us + _ROLLOUT * new.whole.span_us
+    return (is_over or not new.part.count) and _is_only_in(old, new, comparisons)
+
+
+def _has_begun(old: _Share, new: _Share, comparisons: int) -> bool:
+    is_young = old.part.first_us > old.whole.last_us - _ROLLOUT * old.whole.span_us
+    return (is_young or not old.part.count) and _is_only_in(new, old, comparisons)
+
+
+def _is_only_in(own: _Share, other: _Share, comparisons: int) -> bool:
+    (part, whole), (rest, of_other) = own, other
     # What one job made appear for a short while is an optional field, whatever its count.
-    is_lasting = own.count == of_own.count or 3 * own.span_us >= of_own.span_us
-    is_rare = other.count * of_own.count <= 2 * _ROLLOUT * own.count * of_other.count
-    lacking = of_other.count - other.count
-    return is_lasting and is_rare and is_one_sided(own.count, of_own.count, lacking, comparisons)
+    is_lasting = part.count == whole.count or 3 * part.span_us >= whole.span_us
+    is_rare = rest.count * whole.count <= 2 * _ROLLOUT * part.count * of_other.count
+    lacking = max(of_other.count - rest.count, 0)
+    return is_lasting and is_rare and is_one_sided(part.count, whole.count, lacking, comparisons)
 
 
 def _dotted(path: str) -> str:
