@@ -51,7 +51,8 @@ class Traits:
     def __or__(self, other: "Traits") -> "Traits":
         merged = {name: value | getattr(other, name) for name, value in vars(self).items()}
         merged["resolution_us"] = min(self.resolution_us, other.resolution_us)
-        return Traits(**merged | {"filled": self.filled + other.filled})
+        merged["filled"] = self.filled + other.filled
+        return Traits(**merged)
 
     def usually_has(self, name: str) -> bool:
         """Whether a request without this column is an odd one, rather than one not logged whole."""

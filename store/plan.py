@@ -35,11 +35,14 @@ class Probe:
     - `test`: whether `pattern` matches the first that is present;
     - `digest`: the same for its fingerprint, so that a policy need not hold a secret;
     - `echo`: whether the response repeats this request header, or for `response` the credential;
-    - `find`: where `pattern` occurs in the `response` or the `url`, or NULL.
+    - `find`: where `pattern` occurs in the `response` or the `url`, or NULL;
+    - `outline`: what `store/outline.py` describes.
     """
 
     part: Part
-    keep: Literal["value", "name", "number", "hash", "rest", "test", "digest", "echo", "find"]
+    keep: Literal[
+        "value", "name", "number", "hash", "rest", "test", "digest", "echo", "find", "outline"
+    ]
     names: tuple[str, ...] = ()
     pattern: str = ""
 

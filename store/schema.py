@@ -64,6 +64,7 @@ STORED_COLUMNS = {
     "path": "VARCHAR",
     "query": "VARCHAR",
     "route": "VARCHAR",
+    "operation": "VARCHAR",
     "match_path": "VARCHAR",
     "match_query": "VARCHAR",
     "api_version": "VARCHAR",

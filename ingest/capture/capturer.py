@@ -12,13 +12,15 @@ from gateaudit.core.sql import Database
 from gateaudit.ingest.capture import callers
 from gateaudit.ingest.capture.addresses import addresses
 from gateaudit.ingest.capture.masking import Masker
+from gateaudit.ingest.capture.outlines import outlines
 from gateaudit.ingest.capture.rows import RowCapture
 from gateaudit.ingest.capture.search import search
-from gateaudit.ingest.capture.structure import STRUCTURE_INPUTS, structures
+from gateaudit.ingest.capture.structure import STRUCTURE_INPUTS, masked_outlines, structures
 from gateaudit.ingest.capture.unread import unread
 from gateaudit.ingest.capture.urls import URL_INPUTS, UrlCapture
 from gateaudit.ingest.parse.fields import Fields
 from gateaudit.ingest.parse.reader import Layout, Reader
+from gateaudit.store.outline import OUTLINE
 from gateaudit.store.plan import Capture, Probe, Reading
 from gateaudit.store.schema import STORED_COLUMNS
 
@@ -27,7 +29,10 @@ FILE_FACTS = ("resolution_us", "lacks_zone", "only_end_known", "shows_credential
 
 _IDS = ("request_id", "correlation_id")
 _NAMES = ("host", "method")
-_FREE_TEXT = ("tier", "error_code", "api_version", "request_content_type", "response_content_type")
+_FREE_TEXT = (
+    *("tier", "error_code", "api_version", "operation"),
+    *("request_content_type", "response_content_type"),
+)
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,9 @@ class Capturer:
         fields |= self._addresses(database, inputs("address", "forwarded"))
         if "shape" in fields:
             fields |= self._structures(database, inputs(*STRUCTURE_INPUTS))
+        if "to_outline" in fields and has_values(fields["to_outline"]):
+            found = outlines(fields["to_outline"])
+            fields[OUTLINE.column] = masked_outlines(database, self._structures, found)
         if has_values(fields["event_id"]):
             fields["request_id"] = pc.coalesce(*inputs("request_id", "event_id").values())
         fields |= unread(logged, fields)

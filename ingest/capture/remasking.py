@@ -9,10 +9,11 @@ from gateaudit.core.sql import Database, Sql, call, concat, mapped, when
 from gateaudit.ingest.capture.callers import SCHEME, is_credential
 from gateaudit.ingest.capture.capturer import masked_texts
 from gateaudit.ingest.capture.masking import Masker
-from gateaudit.ingest.capture.structure import structures
+from gateaudit.ingest.capture.structure import masked_outlines, structures
 from gateaudit.ingest.capture.urls import UrlCapture
 from gateaudit.store.hashing import fingerprint, keyed_hash
 from gateaudit.store.keys import HIDDEN_NAMES
+from gateaudit.store.outline import OUTLINE
 from gateaudit.store.plan import Capture
 
 _URL_COLUMNS = ("path", "query", "route", "match_path", "match_query")
@@ -60,6 +61,8 @@ class Remasker:
             )
             keys = inputs("response_keys") | {"own": found.pop("response_keys")}
             rows |= found | self._keys(database, keys)
+        if OUTLINE.column in rows:
+            rows[OUTLINE.column] = masked_outlines(database, self._structures, rows[OUTLINE.column])
         rows |= masked_texts(database, masker, rows)
         rows |= masker.names(
             database,

@@ -22,10 +22,13 @@ from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED, SCHEME, 
 from gateaudit.ingest.capture.credentials import own_credentials
 from gateaudit.ingest.capture.limit_headers import advertised_columns
 from gateaudit.ingest.capture.masking import SENSITIVE_NAME, Masker
+from gateaudit.ingest.capture.operations import operation_name
+from gateaudit.ingest.capture.outlines import body_to_outline
 from gateaudit.ingest.parse.fields import Fields
 from gateaudit.ingest.parse.headers import HeaderReader
 from gateaudit.ingest.parse.times import http_date_us
 from gateaudit.store.hashing import fingerprint, keyed_hash
+from gateaudit.store.outline import OUTLINE
 from gateaudit.store.plan import Capture, Probe, Reading
 from gateaudit.store.schema import EMPTY_BODY, MASK
 
@@ -89,6 +92,7 @@ class RowCapture:
     def _exchange(self) -> dict[str, Sql]:
         fields, text, size = self._fields, self._text, self._fields.size
         host = first_of(text("host"), fields.request_headers.value("host", ":authority"))
+        url = first_of(*map(text, ("query", "request", "path"))).shared()
         return {
             "reject": fields.reject(),
             "time_us": fields.arrival_us,
@@ -100,6 +104,7 @@ class RowCapture:
             "target": text("path"),
             "query": text("query"),
             "host": self._own.masked_in(host),
+            "operation": self._own.masked_in(operation_name(text("request_body"), url)),
             "status": fields.status,
             "refused_by": fields.refused_by,
             "request_id": self._own.masked_in(fields.request_id),
@@ -164,6 +169,9 @@ class RowCapture:
             "response_is_utf8": bodies.is_utf8(body, size),
             "shape": self._own.masked_in(shape),
             "doubtful_body": self._doubtful_body,
+            "to_outline": self._own.masked_in(body_to_outline(body, shape))
+            if OUTLINE in self._capture.probes
+            else NULL,
         }
 
     def _kept_values(self) -> dict[str, Sql]:
@@ -211,7 +219,8 @@ class RowCapture:
 
     def _probes(self) -> dict[str, Sql]:
         capture = self._capture
-        found = {e.column: self._probe(e) for e in sorted(capture.probes) if e.keep != "find"}
+        in_query = (e for e in sorted(capture.probes) if e.keep not in ("find", "outline"))
+        found = {each.column: self._probe(each) for each in in_query}
         if capture.searches:
             headers = self._headers["response"].text()
             found["doubtful_headers"] = search.doubtful(headers, capture.searches).shared()

@@ -2,6 +2,9 @@
 
 from functools import partial
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from gateaudit.core.arrays import Columns
 from gateaudit.core.distinct import Inputs, PerDistinct, compute
 from gateaudit.core.sql import TRUE, Database, Sql, call, concat, joined, list_of, mapped, sql, when
@@ -10,6 +13,7 @@ from gateaudit.ingest.capture.randomness import UUID, without_random
 from gateaudit.ingest.capture.routes import STANDARD
 from gateaudit.store.hashing import keyed_hash
 from gateaudit.store.keys import HIDDEN_NAMES, KEY_SEPARATORS
+from gateaudit.store.outline import UNKNOWN
 
 STRUCTURE_INPUTS = ("shape", "loose_keys", "header_keys")
 _KEY = r'"((?:[^"\\]|\\.)*)":'
@@ -73,3 +77,12 @@ def _kept_structure(inputs: Inputs, hash_key: str) -> dict[str, Sql]:
         "response_shape": when(call("json_valid", shape) & ~shape.matches(_TOO_DEEP), shape),
         "response_keys": concat(",", call("array_to_string", entries, ",").unless(""), ","),
     }
+
+
+def masked_outlines(database: Database, structure: PerDistinct, outlines: pa.Array) -> pa.Array:
+    """With the same keys hidden as in a shape."""
+    inputs = dict.fromkeys(STRUCTURE_INPUTS, pa.nulls(len(outlines), pa.string()))
+    masked = structure(database, inputs | {"shape": outlines})["response_shape"].cast(pa.string())
+    return pc.dictionary_encode(
+        pc.if_else(outlines.is_valid(), masked.fill_null(str(UNKNOWN)), None)
+    )

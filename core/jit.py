@@ -1,0 +1,18 @@
+"""Compiling a loop with numba. It is imported only here, since that takes most of a second."""
+
+from collections.abc import Callable
+from typing import Any
+
+_OPTIONS = {"error_model": "numpy", "nogil": True}
+
+
+def jit(loop: Callable[..., Any]) -> Callable[..., Any]:
+    import numba
+
+    compiled: Callable[..., Any]
+    try:
+        compiled = numba.njit(loop, cache=True, **_OPTIONS)
+    except RuntimeError:
+        # Neither the package's folder nor the home folder can hold the cache.
+        compiled = numba.njit(loop, **_OPTIONS)
+    return compiled
