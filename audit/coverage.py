@@ -19,6 +19,7 @@ TALLY_COLUMNS = {
     "route": "VARCHAR",
     "outcome": "TINYINT",
     "requests": "BIGINT",
+    "last_us": "BIGINT",
 }
 SERVED = ""
 """In place of a rule, it marks a route that answered 2xx."""
@@ -66,7 +67,7 @@ class CoverageMap:
     def __init__(
         self, database: Database, tallies: Table, least: float, accepted: Collection[str]
     ) -> None:
-        self._database = database
+        self._database, self._tallies = database, tallies
         self._cells = database.table_of(
             "coverage",
             f"""
@@ -134,13 +135,21 @@ class CoverageMap:
                 found[row.pop("rule")].gaps.append(Gap(**row))
         return found
 
-    def unchecked(self) -> dict[tuple[str, str], int]:
-        """For each rule and route, the requests that it applied to but could not check."""
+    def lately(self) -> dict[tuple[str, str | None], float]:
+        """Where a rule missed any: the share that it checked, or 0 if it missed the latest request.
+
+        The route None stands for all.
+        """
+        is_checked = f"outcome = {Outcome.CHECKED}"
         found = self._database.rows(
-            f"SELECT rule, route, sum(applicable - checked) AS n FROM {self._cells} "
-            "WHERE checked < applicable GROUP BY ALL"
+            f"""
+            SELECT rule, route, if(max(last_us) FILTER ({is_checked}) = max(last_us),
+                sum(requests) FILTER ({is_checked}) / sum(requests), 0) AS share
+            FROM {self._tallies} WHERE rule <> '{SERVED}'
+            GROUP BY rule, ROLLUP (route) HAVING NOT bool_and({is_checked})
+            """
         )
-        return {(each["rule"], each["route"]): each["n"] for each in found}
+        return {(each["rule"], each["route"]): each["share"] for each in found}
 
     def blind_files(self, rules: Collection[str], *, accepted_too: bool = False) -> list[str]:
         """The logs that these rules applied to, but of which none could check a single request."""

@@ -158,14 +158,18 @@ def _scan(view: View, checks: dict[str, Check], tallies: Table) -> set[str]:
     each_outcome = list_of(
         e if e.is_constant else column(f"o{n}") for n, e in enumerate(outcomes.values())
     )
-    places = {name: column(name) for name in ("source", "host", "method", "route")}
+    places = {name: column(name) for name in ("source", "host", "method", "route", "time_us")}
     counted = view.database.table_of(
         "outcomes",
         f"""
-        SELECT rule, source, host, concat_ws(' ', method, route) AS route, outcome, requests
+        SELECT rule, source, host, concat_ws(' ', method, route) AS route, outcome, requests,
+            last_us
         FROM (
             SELECT *, unnest({list_of(outcomes)}) AS rule, unnest({each_outcome}) AS outcome
-            FROM (SELECT *, count(*) AS requests FROM ({select(places | named, view)}) GROUP BY ALL)
+            FROM (
+                SELECT * EXCLUDE (time_us), count(*) AS requests, max(time_us) AS last_us
+                FROM ({select(places | named, view)}) GROUP BY ALL
+            )
         )
         WHERE outcome > 0
         """,

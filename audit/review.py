@@ -19,6 +19,7 @@ from gateaudit.core.sql import Row, Sql, column
 from gateaudit.core.units import DAY, WEEK
 from gateaudit.policies.view import View
 from gateaudit.store.hashing import hash_of, keyed_hash
+from gateaudit.store.stretches import usual_spans
 
 MOST_CALLERS = 2000
 _MISSED_HITS = 5
@@ -145,18 +146,18 @@ def _watch(audit: Audit, history: History, result: Review) -> list[str]:
         for fingerprint, each in history.findings.items()
         if each.state != "gone" and each.rule in audit.rules
     }
-    now_us, gone = audit.snapshot.extent.last_us, []
-    rules, unchecked = rules_of(audit.policy), audit.verdict.coverage.unchecked()
+    if not watched or not audit.snapshot.requests:
+        return []
+    now_us, gone = max(last for _, last in usual_spans(audit.snapshot).values()), []
+    rules, checked = rules_of(audit.policy), audit.verdict.coverage.lately()
     for kind, subject in (("route", ROUTE), ("caller", column("name"))):
         own = {name: e for name, e in watched.items() if rules[e.rule].grouped_by == kind}
         for row in _requests_around(audit, own, subject) if own else ():
             entry, found = own[row["fingerprint"]], result.found.get(row["fingerprint"])
             if found and found["last_us"] == entry.last_us and not entry.watched_us:
                 entry.share = found["count"] / max(row["before"], found["count"])
-            rule = audit.rules[entry.rule]
-            blind = unchecked.get((entry.rule, row["subject"]), 0)
-            blind = blind if kind == "route" else rule.applicable - rule.checked
-            entry.quiet_requests += max(row["after"] - blind, 0)
+            share = checked.get((entry.rule, row["subject"] if kind == "route" else None), 1)
+            entry.quiet_requests += int(row["after"] * share)
             entry.quiet_runs += bool(row["after"] and entry.watched_us)
             entry.watched_us = max(entry.watched_us, now_us)
             if _is_gone(entry) and row["fingerprint"] not in result.news:

@@ -35,14 +35,7 @@ from gateaudit.cli.tuning import tune_for_one_run
 from gateaudit.core.errors import COULD_NOT_RUN, GateauditError
 
 INTERRUPTED = 130
-_OWN_OPTIONS = (
-    "-h",
-    "--help",
-    "--version",
-    "--trace-sql",
-    "--install-completion",
-    "--show-completion",
-)
+_OWN_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 _SERVERS = ("dashboard", "demo")
 
 app = typer.Typer(
@@ -133,7 +126,7 @@ def run(arguments: list[str], *, owns_the_process: bool = False) -> int:
 
 def _with_a_command(arguments: list[str]) -> list[str]:
     """`gateaudit LOG` is `summary`. A word that is no path stays a misspelt command."""
-    first = next(iter(arguments), "")
+    first = next((each for each in arguments if each != "--trace-sql"), "")
     names = [each.callback.__name__ for each in app.registered_commands if each.callback]
     if first in (*names, "policy", *_OWN_OPTIONS):
         return arguments

@@ -61,7 +61,7 @@ def _limit_item(limit: RefusingLimit, zone: tzinfo) -> Item:
     if limit.used_by_others:
         details.append(f"{limit.used_by_others:,} came from others who share this limit's counter.")
     if limit.room_after_s is not None:
-        details.append(f"The request would have been accepted {lapse(limit.room_after_s)} later.")
+        details.append(f"It had room again {lapse(limit.room_after_s)} later.")
     return Item(
         "-", f"'{limit.limit}' refused {limit.refused:,}. It allows {limit.allows}.", details
     )
@@ -71,7 +71,7 @@ def _conduct(client: ClientConduct, refused: int) -> Iterator[str]:
     if client.told_s is None:
         yield "The log shows no Retry-After, so it cannot be said how long it should have waited."
     else:
-        told = f"It was told to wait {lapse(client.told_s)}, as a rule"
+        told = f"It was told to wait, typically for {lapse(client.told_s)}"
         if client.behaved is False:
             faults = [
                 (client.too_early, "of its retries came too early"),

@@ -1,5 +1,6 @@
 """Reading a store as it was at one moment, whatever an ingest does meanwhile."""
 
+import weakref
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -71,6 +72,7 @@ class Snapshot:
         self.time_range = (time_range or TimeRange()).dated(self._last_stored_us)
         self.is_temporary, self.chosen = temporary, chosen
         self._everyone: Snapshot | None = None
+        self._parts = weakref.WeakSet[Snapshot]()
         verify = verify and not temporary
         self.segments, self.damaged = self._needed_segments(verify)
         if self.damaged and manifest is None:
@@ -99,6 +101,8 @@ class Snapshot:
         return partial(Snapshot, chosen=self.chosen), (self.folder, self.time_range, self.manifest)
 
     def close(self) -> None:
+        for part in list(self._parts):
+            part.close()
         self.memo.clear()
         self.database.close()
 
@@ -116,10 +120,10 @@ class Snapshot:
         """Just these requests. Limiters and rules still see the others, through `everyone`."""
         part = self._part(self.time_range, chosen)
         part._everyone = self.everyone
-        return self.memo.get(chosen, lambda: part)
+        return part
 
     def _part(self, time_range: TimeRange, chosen: Chosen | None) -> "Snapshot":
-        return Snapshot(
+        part = Snapshot(
             self.folder,
             time_range,
             self.manifest,
@@ -127,6 +131,8 @@ class Snapshot:
             temporary=self.is_temporary,
             chosen=chosen,
         )
+        self._parts.add(part)
+        return part
 
     @property
     def everyone(self) -> "Snapshot":

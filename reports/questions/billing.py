@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gateaudit.audit.choosing import ROUTE
 from gateaudit.core.arrays import Flags, Integers
-from gateaudit.core.sql import Row, Sql, Table, column, list_of
+from gateaudit.core.sql import Row, Sql, Table, call, column, list_of, select
 from gateaudit.core.times import to_us
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import NO_NAME, View
@@ -183,12 +183,23 @@ def _doubts(view: View) -> Iterator[str]:
     snapshot = view.snapshot
     if lines := health_of(snapshot).rejected_lines:
         yield f"{counted(lines, 'line')} could not be read, and may have been requests"
-    if unknown := view.database.row(f"SELECT count(*) - count(status) AS n FROM {view}")["n"]:
-        yield f"the log has no status for {counted(unknown, 'request')}, so none counts as served"
-    if doubtful := view.database.row(
-        f"SELECT count(*) AS n FROM {view} WHERE {may_be_refused(view)}"
-    )["n"]:
-        yield f"{doubtful:,} errors are 429 or 503, which a limit outside the policy may have sent"
+    doubts = {
+        "the log does not show who sent {}, for which addresses stand in": view["caller_kind"].eq(
+            "unknown"
+        ),
+        "the log has no status for {}, so they do not count as served": view["status"].is_null(),
+        "{} with 429 or 503 count as errors, though a limit may have refused them": may_be_refused(
+            view
+        ),
+    }
+    counts = view.database.row(
+        select(
+            {f"n{n}": call("count_if", e.is_true()) for n, e in enumerate(doubts.values())}, view
+        )
+    )
+    for text, count in zip(doubts, counts.values(), strict=True):
+        if count:
+            yield text.format(counted(count, "request"))
     if len(snapshot.spans) > 1 and not view["request_id"].is_absent:
         twice = view.database.row(
             f"""
