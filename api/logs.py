@@ -35,7 +35,7 @@ from gateaudit.reports.history import history_of
 from gateaudit.reports.notification import recipients
 from gateaudit.reports.questions import periods
 from gateaudit.reports.questions.billing import By, UsageTable
-from gateaudit.reports.questions.changes.comparison import compare, split_at
+from gateaudit.reports.questions.changes.comparison import compare, compare_at
 from gateaudit.reports.questions.notices import reading_arguments
 from gateaudit.reports.questions.own_sql import query_under
 from gateaudit.reports.questions.summary import summary
@@ -269,9 +269,10 @@ def diff(
             each if isinstance(each, Logs) else stack.enter_context(open_logs(each, policy=policy))
             for each in ([old] if new is None else [old, new])
         ]
-        first, last = sides[0]._snapshot, sides[-1]._snapshot
-        before, after = split_at(first, at) if at is not None else (first, last)
-        return compare(before, after, sides[-1]._edited(policy), _texts(fail_on))
+        own, failing = sides[-1]._edited(policy), _texts(fail_on)
+        if at is not None:
+            return compare_at(sides[0]._snapshot, at, own, failing)
+        return compare(sides[0]._snapshot, sides[1]._snapshot, own, failing)
 
 
 def _paths(given: PathLike | Iterable[PathLike]) -> list[str]:

@@ -39,16 +39,18 @@ def diff(
     from gateaudit.audit.loading import load_policy
     from gateaudit.cli.reading import opened
     from gateaudit.reports.diff import diff_document
-    from gateaudit.reports.questions.changes.comparison import compare, failing_on, split_at
+    from gateaudit.reports.questions.changes.comparison import compare, compare_at, failing_on
 
     if at is None and (len(source.logs or ()) != 2 or source.store):
         raise InputError("give two logs, as in `diff OLD NEW`, or the time of a release with --at")
     failing_on(fail_on or ())
     loaded, caller = load_policy(policy), caller_given(caller, source.files)
     with ExitStack() as stack:
-        parts = [source] if at else [replace(source, logs=[each]) for each in source.logs or ()]
+        parts = [replace(source, logs=[e]) for e in source.files] if at is None else [source]
         sides = [stack.enter_context(opened(each, [loaded], caller=caller))[0] for each in parts]
-        old, new = split_at(sides[0], at) if at else sides
-        result = compare(old, new, loaded, fail_on or ())
-        show(form, lambda: diff_document(result, new.zone, verbose=verbose), lambda: result)
+        if at is None:
+            result = compare(sides[0], sides[1], loaded, fail_on or ())
+        else:
+            result = compare_at(sides[0], at, loaded, fail_on or ())
+        show(form, lambda: diff_document(result, sides[0].zone, verbose=verbose), lambda: result)
         finish(result.problems, failed=result.exit_code == FINDINGS)

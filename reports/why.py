@@ -81,10 +81,13 @@ def _conduct(client: ClientConduct, refused: int) -> Iterator[str]:
             yield f"{told}, and did not: {found}."
         else:
             yield f"{told}{', and it did' if client.behaved else ''}."
+    if client.coarse_times:
+        yield "The log's times are whole seconds, which is too coarse to follow its retries."
+        return
     if client.median_wait_s is not None:
         yield (
             f"It repeated {client.retried:,} of the refused requests, after a median of "
-            f"{lapse(client.median_wait_s)}, and {client.refused_again:,} were refused again."
+            f"{lapse(client.median_wait_s)}, and {client.refused_again:,} of those met another refusal."
         )
     elif client.traceable:
         yield "The log shows no retry of a refused request."

@@ -10,9 +10,9 @@ from gateaudit.policies.view import View
 from gateaudit.store.schema import OTHER
 
 
-def outcomes(view: View) -> dict[str, Sql]:
+def outcomes(view: View, refused: Sql | None = None) -> dict[str, Sql]:
     """What became of a request. One with a status is in exactly one of these."""
-    status, refused = view["status"], view.refused.is_true()
+    status, refused = view["status"], (view.refused if refused is None else refused).is_true()
     return {
         "served": (status < 400) & ~refused,
         "refused": refused,

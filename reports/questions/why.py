@@ -1,5 +1,6 @@
 """Why one caller was refused in one minute."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -9,10 +10,10 @@ from gateaudit.audit.choosing import ROUTE
 from gateaudit.audit.enforcement import enforcement, refusing_limits
 from gateaudit.audit.verdicts import RuleResult
 from gateaudit.core.arrays import Integers
-from gateaudit.core.errors import InputError
+from gateaudit.core.errors import InputError, PolicyError
 from gateaudit.core.sql import Row, Sql
 from gateaudit.core.times import ALL_TIME, from_us, to_us
-from gateaudit.core.units import MINUTE, SECOND, format_duration
+from gateaudit.core.units import HOUR, MINUTE, SECOND, format_duration
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
@@ -31,6 +32,8 @@ from gateaudit.store.health import health_of
 from gateaudit.store.silences import uncovered
 from gateaudit.store.snapshot import Chosen, Snapshot
 
+_LARGE = 100_000
+"""Beyond this many requests, only the hours around the minute are read, with the limits' past."""
 _SLACK_S = 1
 """Retry-After is in whole seconds."""
 _KEY_WORDS = {"ip": "address", "global": "all callers together"}
@@ -42,13 +45,16 @@ def why(snapshot: Snapshot, policy: Policy, at: str | datetime | None = None) ->
         raise InputError(health_of(snapshot).problems[-1])
     if not (snapshot.chosen and snapshot.chosen.caller):
         raise InputError("name the caller")
-    everyone, chosen = View(snapshot.everyone, policy), snapshot.chosen
-    is_own = snapshot.holds_in(snapshot.everyone)
-    own = View(snapshot.everyone, policy, is_own)
-    since_us = _worst_minute(own) if at is None else to_us(snapshot.moment(at, "--at"))
+    chosen, whole = snapshot.chosen, View(snapshot, policy)
+    since_us = _worst_minute(whole) if at is None else to_us(snapshot.moment(at, "--at"))
+    around = snapshot.everyone
+    if around.requests > _LARGE:
+        around = around.between(from_us(since_us - HOUR), from_us(since_us + HOUR))
+    everyone, is_own = View(around, policy), snapshot.holds_in(around)
+    own = View(around, policy, is_own)
     during = own["time_us"].between(since_us, since_us + MINUTE - 1)
     ids = own.database.arrow(f"SELECT id FROM {own} WHERE {during}")
-    minute = snapshot.only(Chosen(chosen.label, ids, chosen.caller))
+    minute = around.only(Chosen(chosen.label, ids, chosen.caller))
     counts = own.database.row(
         f"SELECT {outcome_counts(own)}, count(*) FILTER ({may_be_refused(own)}) AS doubtful "
         f"FROM {own} WHERE {during}"
@@ -59,8 +65,12 @@ def why(snapshot: Snapshot, policy: Policy, at: str | datetime | None = None) ->
     if unknown := counts["requests"] - sum(counts[each] for each in outcomes(own)):
         problems = [*problems, f"the log has no status for {counted(unknown, 'request')}"]
     if policy.has_quotas and ids:
-        limits = _refusing(everyone, is_own, during, since_us + MINUTE)
-        judged = _judged(counts["refused"], *enforcement(minute, policy))
+        with ThreadPoolExecutor(1) as pool:
+            verdicts = pool.submit(enforcement, minute, policy)
+            limits = _refusing(everyone, is_own, during, since_us + MINUTE)
+            judged = _judged(counts["refused"], *verdicts.result())
+        if counts["refused"] > sum(each["refused"] for each in limits):
+            problems = [*problems, *_misfits(everyone)]
     elif counts["refused"] + counts["doubtful"]:
         lack = f"the policy {policy.name} has no limits, so none can be named"
         problems = [*problems, f"{lack}: give --policy, or find them with `gateaudit infer`"]
@@ -80,7 +90,7 @@ def why(snapshot: Snapshot, policy: Policy, at: str | datetime | None = None) ->
             "limits": limits,
             "unexplained": counts["refused"] - sum(each["refused"] for each in limits),
             "client": _conduct(own, during) if counts["refused"] else None,
-            "nearest_refusal": None if counts["refused"] else _nearest_refusal(own, since_us),
+            "nearest_refusal": None if counts["refused"] else _nearest_refusal(whole, since_us),
         }
     )
 
@@ -128,10 +138,19 @@ def _judged(refused: int, premature: RuleResult, unenforced: RuleResult) -> Row:
     }
 
 
+def _misfits(view: View) -> list[str]:
+    """A limit that the log cannot feed matters only if some refusal is left unexplained."""
+    traffic = logged_traffic(view)
+    try:
+        refuse_unfit_log(traffic, view.policy, bind(traffic, view.policy))
+    except PolicyError as error:
+        return [str(error)]
+    return []
+
+
 def _refusing(everyone: View, is_own: Sql, during: Sql, until_us: int) -> list[Row]:
     traffic = logged_traffic(everyone)
     bindings = bind(traffic, everyone.policy)
-    refuse_unfit_log(traffic, everyone.policy, bindings)
     refusers = refusing_limits(everyone, until_us)
     found = everyone.database.rows(
         f"""
@@ -198,7 +217,7 @@ def _conduct(own: View, during: Sql) -> Row:
         WITH refusals AS (
             SELECT id, time_us, greatest(end_us, time_us + resolution_us) AS answered_us, end_us,
                 {told_delay_s(own.snapshot)} AS told_s, {is_traceable(own)} AS traceable,
-                {during} AS is_asked
+                {during} AS is_asked, resolution_us >= {SECOND} AS is_coarse
             FROM {own} WHERE {refused}
         ), waits AS (
             SELECT answered_us, max(end_us + (told_s - {_SLACK_S}) * 1e6) AS until_us FROM refusals
@@ -210,7 +229,8 @@ def _conduct(own: View, during: Sql) -> Row:
         )
         SELECT count(told_s) AS told, median(told_s) AS told_s,
             count(*) FILTER (traceable) AS traceable, count(wait_s) AS retried,
-            round(median(wait_s), 3) AS median_wait_s,
+            bool_or(is_coarse) AS coarse_times,
+            if(coarse_times, NULL, round(median(wait_s), 3)) AS median_wait_s,
             count(*) FILTER (wait_s < told_s - {_SLACK_S}) AS too_early,
             count(*) FILTER (link.id IN (SELECT id FROM refusals)) AS refused_again,
             count(*) FILTER (is_impatient) AS sent_while_waiting

@@ -40,6 +40,8 @@ class ClientConduct(Record):
     traceable: int
     """The refusals of which a retry could be recognised."""
     retried: int
+    coarse_times: bool
+    """The log has whole seconds, in which a quick retry cannot be recognised."""
     median_wait_s: float | None
     too_early: int
     refused_again: int

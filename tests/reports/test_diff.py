@@ -112,3 +112,9 @@ def test_what_is_a_change_and_what_is_not(name):
 def test_a_job_does_not_pass_on_what_was_not_compared(fail_on, code):
     old, new = write("old", native(*[{"response_body": {}}] * 30)), write("new", native(*[{}] * 30))
     assert gateaudit.diff(old, new, fail_on=fail_on).exit_code == code
+
+
+def test_a_log_that_begins_to_name_its_limiter_has_not_changed():
+    unnamed = [{k: v for k, v in e.items() if not k.endswith("_status")} for e in shop.records()]
+    old = write("old.log", "".join(f"{json.dumps(each)}\n" for each in unnamed))
+    assert gateaudit.diff(old, shop.LOG).changes == []

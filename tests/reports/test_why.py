@@ -129,6 +129,17 @@ def test_whether_the_client_waited(told, next_at, path, behaved):
     assert why_of(burst([200] * 5 + [429], **headers) + later).client.behaved is behaved
 
 
+def test_whole_seconds_name_the_limit_but_do_not_time_a_retry():
+    records = burst([429] + [200] * 5, path="/a", duration_ms=None)
+    why = why_of([each | {"at": 130} for each in records])
+    assert [(each.limit, each.refused) for each in why.limits] == [("api", 1)]
+    assert (why.gateway, why.client.coarse_times, why.client.median_wait_s) == (
+        "agrees",
+        True,
+        None,
+    )
+
+
 def test_a_minute_that_was_not_logged_proves_nothing():
     why = why_of(burst([200] * 5 + [429]), at=str(START + 9000))
     assert "nothing of that minute" in why.problems[0] and why.nearest_refusal

@@ -14,7 +14,7 @@ from gateaudit.policies.rule_settings import SEVERITIES
 from gateaudit.reports.questions.changes.fields import field_changes
 from gateaudit.reports.questions.changes.findings import Findings, finding_changes
 from gateaudit.reports.questions.changes.routes import Routes
-from gateaudit.reports.questions.changes.sides import LEAST_REQUESTS, Side
+from gateaudit.reports.questions.changes.sides import LEAST_REQUESTS, sides_of
 from gateaudit.reports.results.base import LogResult
 from gateaudit.reports.results.diff import Change, DiffResult, Kind, NotCompared
 from gateaudit.store.health import health_of
@@ -37,13 +37,22 @@ def failing_on(given: Iterable[str]) -> set[str]:
     return wanted.intersection(KINDS) | set(SEVERITIES[least:])
 
 
-def split_at(snapshot: Snapshot, at: str | datetime) -> tuple[Snapshot, Snapshot]:
+def compare_at(
+    snapshot: Snapshot, at: str | datetime, policy: Policy, fail_on: Iterable[str] = ()
+) -> DiffResult:
     moment = snapshot.moment(at, "--at")
-    return snapshot.between(None, moment), snapshot.between(moment, None)
+    old, new = snapshot.between(None, moment), snapshot.between(moment, None)
+    return _compared(old, new, [snapshot], policy, fail_on)
 
 
 def compare(
     old: Snapshot, new: Snapshot, policy: Policy, fail_on: Iterable[str] = ()
+) -> DiffResult:
+    return _compared(old, new, [old, new], policy, fail_on)
+
+
+def _compared(
+    old: Snapshot, new: Snapshot, audited: list[Snapshot], policy: Policy, fail_on: Iterable[str]
 ) -> DiffResult:
     failing, about = failing_on(fail_on), {"old": old, "new": new}
     problems = [f"{name} side: {e}" for name, s in about.items() for e in health_of(s).problems]
@@ -52,15 +61,13 @@ def compare(
     compared = too_quiet = 0
     if old.requests and new.requests:
         with ThreadPoolExecutor(2) as pool:
-            audits = [pool.submit(audit, each, policy) for each in (old, new)]
-            sides = Side(old, policy), Side(new, policy)
+            audits = [pool.submit(audit, each, policy) for each in audited]
+            sides = sides_of(old, new, policy)
             routes = Routes(*sides)
             fields, with_bodies = field_changes(*sides)
             changes = [*routes.changes(), *fields]
-            findings = [
-                Findings(side, each.result()) for side, each in zip(sides, audits, strict=True)
-            ]
-        changes += finding_changes(*findings)
+        before, after = audits[0].result(), audits[-1].result()
+        changes += finding_changes(Findings(sides[0], before), Findings(sides[1], after))
         compared, too_quiet = len(routes.compared), routes.too_quiet
         skipped = list(_not_compared(old, new, compared, with_bodies))
         problems += _unproved(failing, skipped, old, new) if failing else []

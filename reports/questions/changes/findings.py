@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -20,13 +21,17 @@ _LEAST_SLICES = 5
 
 class Findings:
     def __init__(self, side: Side, audit: Audit) -> None:
+        """`audit` is of this side, or of both."""
         self.side, self.audit = side, audit
-        self.rows = side.view.database.rows(
+        since_us, until_us = side.snapshot.time_range.span
+        self.rows = audit.snapshot.database.rows(
             f"""
             SELECT {", ".join(IDENTITY)}, count(*) AS count, count(DISTINCT {side.slice}) AS slices,
                 bool_and(state = 'waived') AS is_waived
             FROM {audit.hits} h JOIN {audit.groups} g USING ({", ".join(IDENTITY)})
-            WHERE h.waiver IS NOT DISTINCT FROM g.waiver GROUP BY ALL ORDER BY ALL
+            WHERE h.waiver IS NOT DISTINCT FROM g.waiver
+                AND time_us >= {since_us} AND time_us < {until_us}
+            GROUP BY ALL ORDER BY ALL
             """
         )
         self.faults = {(each["rule"], each["what"]) for each in self.rows}
@@ -52,7 +57,13 @@ class Findings:
         if result.gap_count > len(result.gaps) or (result.gaps and not result.checked):
             return False
         is_by_caller = rules_of(self.audit.policy)[rule_id].grouped_by == "caller"
-        return not any(is_by_caller or each.route == subject for each in result.gaps)
+        if any(is_by_caller or each.route == subject for each in result.gaps):
+            return False
+        return self._lately.get((rule_id, None if is_by_caller else subject), 1) > 0
+
+    @cached_property
+    def _lately(self) -> dict[tuple[str, str | None], float]:
+        return self.audit.verdict.coverage.lately()
 
 
 def finding_changes(old: Findings, new: Findings) -> Iterator[Change]:
@@ -86,10 +97,9 @@ def finding_changes(old: Findings, new: Findings) -> Iterator[Change]:
         # One leak of a kind that was never seen before is evidence enough.
         is_grave = rule.severity == "error" and rule.grouped_by == "route"
         is_unheard_of = is_grave and (row["rule"], row["what"]) not in old.faults
-        if is_unheard_of or is_beyond_chance(row, new, old):
-            doubt = (
-                "" if old.could_check(row["rule"], row["subject"]) else "; it was unchecked before"
-            )
+        was_checked = old.could_check(row["rule"], row["subject"])
+        if (is_unheard_of or is_beyond_chance(row, new, old)) and (was_checked or is_grave):
+            doubt = "" if was_checked else "; it was not fully checked before"
             yield _change(row, rule, is_new=True, doubt=doubt)
     for row in went:
         is_checked = counts[new][row["subject"]] and new.could_check(row["rule"], row["subject"])

@@ -9,7 +9,7 @@ from gateaudit.audit.choosing import ROUTE
 from gateaudit.core.sql import Row, Sql, call, column
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
-from gateaudit.reports.questions.traffic import outcomes
+from gateaudit.reports.questions.traffic import may_be_refused, outcomes
 from gateaudit.store.snapshot import Snapshot
 from gateaudit.store.stretches import usual_spans
 
@@ -19,14 +19,15 @@ LEAST_REQUESTS = 10
 
 
 class Side:
-    def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
+    def __init__(self, snapshot: Snapshot, policy: Policy, *, by_status: bool) -> None:
+        """With `by_status`, what the log says about who refused a request is left aside."""
         self.snapshot, self.view = snapshot, View(snapshot, policy)
         view, times = self.view, [t for span in usual_spans(snapshot).values() for t in span] or [0]
         width = (max(times) - min(times)) // SLICES + 1
         position = (column("time_us") - min(times)) // width
         self.slice: Sql = call("least", call("greatest", position, 0), SLICES - 1)
         """Which twentieth of the time a request is in."""
-        kinds = outcomes(view)
+        kinds = outcomes(view, view["status"].is_in(policy.refusal_statuses) if by_status else None)
         self.is_timed = kinds["served"] & (view["status"] >= 200) & (view["duration_ms"] >= 0)
         kinds["missing"] = view["status"].is_in([404, 405, 410, 501]) & ~kinds["refused"]
         kinds["answered"] = view["status"].is_not_null()
@@ -65,6 +66,15 @@ class Side:
         return int(
             self.view.database.row(f"SELECT count(DISTINCT route) AS n FROM {self.cells}")["n"]
         )
+
+
+def sides_of(old: Snapshot, new: Snapshot, policy: Policy) -> tuple[Side, Side]:
+    """A log that begins to name its limiter does not refuse more than it did."""
+    silent = [View(each, policy) for each in (old, new) if "refused_by" not in each.columns]
+    by_status = len(silent) == 1 and silent[0].database.has_rows(
+        silent[0], may_be_refused(silent[0])
+    )
+    return Side(old, policy, by_status=by_status), Side(new, policy, by_status=by_status)
 
 
 def total(slices: list[Row], name: str = "requests") -> int:
