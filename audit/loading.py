@@ -12,7 +12,7 @@ VOCABULARY = loader.Vocabulary(ALGORITHMS, KINDS)
 
 
 def load_policy(name: str | Path = loader.DEFAULT) -> Policy:
-    """A preset by its name, or a file."""
+    """A preset by its name, a policy's file, or a gateway's config."""
     if str(name) in loader.preset_names():
         return _preset(str(name))
     return loader.policy_from_file(name, VOCABULARY)

@@ -23,7 +23,7 @@ from gateaudit.store.snapshot import Snapshot
 
 def capture_for(policy: Policy, *, rules: bool = True) -> Capture:
     """What ingest must keep for this policy. Without `rules`, only what the replay reads."""
-    matches = [m for each in policy.limits for m in (each.match, *(c.match for c in each.cost))]
+    matches = [m for each in policy.limits for m in each.matches()]
     enabled = [each for each in rules_of(policy).values() if each.enabled]
     probes = {probe for each in policy.limits for probe in each.probes()}
     probes |= set(policy.identity.probes().values())
@@ -49,17 +49,39 @@ def capture_for_store(policies: Iterable[Policy]) -> Capture:
     return reduce(Capture.__or__, map(capture_for, policies), own)
 
 
+def with_defaults(options: ReadOptions | None, policies: Sequence[Policy]) -> ReadOptions:
+    """Where the options say nothing, the `logs` of the first policy that does."""
+    own = options or ReadOptions()
+    given = [own.log_format] if isinstance(own.log_format, str) else own.log_format or ()
+    stated = list(dict.fromkeys(each.logs.format for each in policies if each.logs.format))
+    if stated[1:] and all(len(e) == 1 and e[0].startswith("log_format ") for e in stated):
+        # Of two versions of an nginx config, either may have written the log.
+        stated = [("\n".join(each[0] for each in stated),)]
+    defaults = {
+        name: next(
+            (
+                e
+                for e in (getattr(own, name), *(getattr(p.logs, name) for p in policies))
+                if e is not None
+            ),
+            None,
+        )
+        for name in ("timezone", "trusted_proxies")
+    }
+    return replace(own, log_format=(*(stated[0] if stated else ()), *given) or None, **defaults)
+
+
 def ingest_logs(
     logs: Sequence[Log],
     store: str | Path = DEFAULT_STORE,
     *,
-    policies: Iterable[Policy] = (),
+    policies: Sequence[Policy] = (),
     options: ReadOptions | None = None,
     time_range: TimeRange | None = None,
     progress: Progress | None = None,
     workers: Workers | None = None,
 ) -> Ingested:
-    plan = capture_for_store(policies)
+    plan, options = capture_for_store(policies), with_defaults(options, policies)
     return ingest(
         logs, store, options, plan, time_range=time_range, progress=progress, workers=workers
     )
@@ -85,8 +107,11 @@ def open_snapshot(
 ) -> Iterator[Snapshot]:
     """With logs and no store, a temporary one is used, which holds only what `policies` need.
 
+    With neither, the logs are those that a policy names, or else the default store is opened.
     `limits_only` leaves bodies and headers out of it, which is quicker when no rule will run.
     """
+    if not logs and store is None:
+        logs = next((each.logs.paths for each in policies if each.logs.paths), ())
     ingested, temporary = Ingested(), bool(logs) and store is None
     with ExitStack() as stack:
         if temporary:
@@ -95,6 +120,7 @@ def open_snapshot(
             if policies:
                 needs = (capture_for(each, rules=not limits_only) for each in policies)
                 plan = reduce(Capture.__or__, needs, Capture(secrets=plan.secrets, bodies=False))
+            options = with_defaults(options, policies)
             ingested = ingest(
                 logs, store, options, plan, temporary=True, progress=progress, workers=workers
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -29,7 +30,8 @@ def ingest(
     """
     from gateaudit.audit.loading import load_policy
     from gateaudit.audit.opening import ingest_logs
-    from gateaudit.cli.reading import progress_bar, range_of, read_options, workers_of
+    from gateaudit.cli.progress import progress_bar
+    from gateaudit.cli.reading import range_of, read_options, workers_of
     from gateaudit.ingest.follow import Follower
     from gateaudit.ingest.inputs import Log
     from gateaudit.ingest.reading import Progress
@@ -40,9 +42,10 @@ def ingest(
     from gateaudit.store.manifest import read_manifest
     from gateaudit.store.snapshot import Snapshot
 
+    store, policies = source.store or DEFAULT_STORE, [load_policy(policy)]
+    source = replace(source, logs=source.logs or list(policies[0].logs.paths))
     if (not source.logs and (follow or policy == "default")) or (follow and "-" in source.files):
         raise InputError("give the log files to ingest" + (" and follow" if follow else ", or -"))
-    store, policies = source.store or DEFAULT_STORE, [load_policy(policy)]
     if not source.logs:
         read_manifest(store)
     with workers_of(source) as workers, ExitStack() as stack:

@@ -10,6 +10,7 @@ import typer
 from gateaudit.cli.options import Narrowing, StoreFolder, finish, with_shared_options
 from gateaudit.cli.output import emit, note
 from gateaudit.core.errors import InputError
+from gateaudit.policies.default_file import default_policy
 from gateaudit.reports.document import cell, counted
 from gateaudit.reports.escaping import printable
 from gateaudit.store.schema import DEFAULT_STORE
@@ -56,6 +57,7 @@ def prune(
 
     Example: gateaudit prune --before 30d --dry-run
     """
+    from gateaudit.audit.loading import load_policy
     from gateaudit.core.times import parse_time
     from gateaudit.ingest.upkeep import up_to_date
     from gateaudit.store import pruning
@@ -76,7 +78,11 @@ def prune(
         raise InputError(
             f"--before {before} could be minutes or months: write {age[1]}min or {age[1]}mo"
         )
-    limit = parse_time(before, timezone, "--before") if before is not None else None
+    limit = None
+    if before is not None:
+        limit = parse_time(
+            before, timezone or load_policy(default_policy()).logs.timezone, "--before"
+        )
     up_to_date(store, notify=note)
     if limit:
         outcome, which = pruning.prune(store, limit, approve), f"from before {cell(limit)} UTC"

@@ -12,6 +12,7 @@ import typer
 
 from gateaudit.cli.output import remind
 from gateaudit.core.errors import CLEAN, FINDINGS, NO_PROOF
+from gateaudit.policies.default_file import default_policy
 
 
 def _complete_policy(incomplete: str) -> list[str]:
@@ -21,13 +22,32 @@ def _complete_policy(incomplete: str) -> list[str]:
     return [each for each in (*preset_names(), *files) if each.startswith(incomplete)]
 
 
+def _was_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
+def _or_the_default_file(context: typer.Context, name: str) -> str:
+    return name if _was_given(context, "policy") else default_policy()
+
+
 PolicyName = Annotated[
     str,
     typer.Option(
-        "--policy", "-p", metavar="P", help="A preset or a file.", autocompletion=_complete_policy
+        "--policy",
+        "-p",
+        metavar="P",
+        help="A preset, a policy or a gateway's config. [default: gateaudit.yaml, or else default]",
+        show_default=False,
+        callback=_or_the_default_file,
+        autocompletion=_complete_policy,
     ),
 ]
 StoreFolder = Annotated[Path, typer.Option("--store", metavar="DIR", help="The store's folder.")]
+Server = Annotated[
+    str | None,
+    typer.Option(metavar="NAME|PORT", help="Only this nginx server, or this Envoy listener."),
+]
 Format = Annotated[
     Literal["text", "json", "markdown"], typer.Option("--format", help="The report's form.")
 ]
@@ -65,7 +85,10 @@ class Narrowing:
 class LogOptions(Narrowing):
     logs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[LOG]...", help="Files, folders, globs, or - for standard input."),
+        typer.Argument(
+            metavar="[LOG]...",
+            help="Files, folders, globs, s3://, gs:// or az:// prefixes, or - for standard input.",
+        ),
     ] = None
     store: Annotated[
         Path | None,
@@ -74,9 +97,11 @@ class LogOptions(Narrowing):
         ),
     ] = None
     log_format: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            metavar="FORMAT", help="A name, an nginx or Apache format string, a file, or auto."
+            metavar="FORMAT",
+            help="A name, an nginx or Apache format string, a file, or auto. "
+            "A mapping adjusts the one before it.",
         ),
     ] = None
     trusted_proxies: Annotated[
@@ -103,16 +128,27 @@ class LogOptions(Narrowing):
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Spreads the dataclass that is the command's first parameter into options of its own."""
+    """Spreads the dataclass that is the command's first parameter into options of its own.
+
+    Those that are not given come from the `logs` of the command's policy.
+    """
     first, *own = inspect.signature(command).parameters.values()
     shared = dataclasses.fields(first.annotation)
 
     @functools.wraps(command)
-    def spread(**values: Any) -> None:
-        command(first.annotation(**{each.name: values.pop(each.name) for each in shared}), **values)
+    def spread(context: typer.Context, **values: Any) -> None:
+        options = {each.name: values.pop(each.name) for each in shared}
+        policy = values.get("policy") or default_policy()
+        if policy != "default" and context.command.name != "init":
+            from gateaudit.cli.defaults import with_log_defaults
+
+            store = None if _was_given(context, "store") else values.get("store")
+            options = with_log_defaults(options, policy, store)
+        command(first.annotation(**options), **values)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [each.replace(kind=keyword) for each in own]
+    parameters = [inspect.Parameter("context", keyword, annotation=typer.Context)]
+    parameters += [each.replace(kind=keyword) for each in own]
     parameters += [
         inspect.Parameter(e.name, keyword, default=e.default, annotation=e.type) for e in shared
     ]

@@ -1,7 +1,6 @@
 """From the shared options to an open snapshot. Commands import this only when they run."""
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from gateaudit.audit.choosing import of_caller
@@ -9,13 +8,11 @@ from gateaudit.audit.opening import open_snapshot
 from gateaudit.cli.choosing import caller_given
 from gateaudit.cli.options import LogOptions, Narrowing
 from gateaudit.cli.output import note
+from gateaudit.cli.progress import progress_bar
 from gateaudit.core.errors import InputError
 from gateaudit.core.times import TimeRange, parse_range
 from gateaudit.core.workers import Workers, cluster
-from gateaudit.ingest.inputs import find_logs
-from gateaudit.ingest.reading import Progress
 from gateaudit.policies.model import Policy
-from gateaudit.reports.escaping import printable
 from gateaudit.store.health import health_of
 from gateaudit.store.plan import ReadOptions
 from gateaudit.store.snapshot import Snapshot
@@ -26,9 +23,8 @@ def range_of(options: Narrowing) -> TimeRange:
 
 
 def read_options(source: LogOptions) -> ReadOptions:
-    return ReadOptions(
-        source.log_format, source.timezone, source.trusted_proxies, source.basic_user_is_name
-    )
+    formats = tuple(source.log_format or ()) or None
+    return ReadOptions(formats, source.timezone, source.trusted_proxies, source.basic_user_is_name)
 
 
 def workers_of(source: LogOptions) -> AbstractContextManager[Workers | None]:
@@ -64,27 +60,3 @@ def opened(
         for each in health_of(snapshot).notes:
             note(each)
         yield of_caller(snapshot, policies[0], caller), workers
-
-
-@contextmanager
-def progress_bar(logs: Iterable[str]) -> Iterator[Progress | None]:
-    if not sys.stderr.isatty() or not logs:
-        yield None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    sizes = [log.stamp() for log in find_logs(logs)]
-    total = sum(each[1] for each in sizes if each) if all(sizes) else None
-    name = progress.TextColumn("{task.description}", markup=False)
-    columns = (
-        name,
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("Reading", total=total)
-        yield lambda file, size: bar.update(task, advance=size, description=printable(file[-40:]))

@@ -64,6 +64,6 @@ def recommend(
         outcome = RecommendationResult.of(snapshot, result)
         show(form, lambda: recommendation_document(snapshot, result), lambda: outcome)
         if output:
-            write(output, policy_yaml(result.policy))
+            write(output, policy_yaml(result.policy, folder=output.parent))
             note(f"wrote {output}")
         finish(outcome.problems)

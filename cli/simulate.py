@@ -21,7 +21,7 @@ def simulate(
     policy: PolicyName = "default",
     edits: Edits = None,
     against: Annotated[
-        str | None, typer.Option(metavar="P0", help="The policy to compare with.")
+        str | None, typer.Option(metavar="P0", help="The policy or config to compare with.")
     ] = None,
     forecast: Annotated[
         bool, typer.Option("--forecast", help="Let clients react to refusals.")
@@ -65,6 +65,8 @@ def simulate(
     stated = load_policy(policy)
     candidate = edit_policy(stated, edits or ())
     before = load_policy(against) if against else stated if edits else None
+    for each in before.notes if before and against else ():
+        note(each)
     budget = Budget(share_option(max_limited, "--max-limited"), max_newly_limited_callers)
     reacting = forecast or behaviour is not None
     check_writable([decisions], inputs_of(source, stated, before), source.store)
@@ -87,4 +89,4 @@ def simulate(
             note(each)
         for each in result.breaches:
             remind("over budget", each)
-        finish(result.simulation.problems, failed=bool(result.breaches))
+        finish(result.problems, failed=bool(result.breaches))

@@ -21,7 +21,7 @@ KeyPath = tuple[str | int, ...]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
-_NULLS = ("", "~", "null", "Null", "NULL")
+NULLS = ("", "~", "null", "Null", "NULL")
 
 
 AnyCase = BeforeValidator(lambda each: each.strip().lower() if isinstance(each, str) else each)
@@ -71,9 +71,20 @@ def read_text(path: Path, error: type[GateauditError]) -> str:
 
 def parse_yaml(text: str, name: str, error: type[GateauditError]) -> Document:
     document = Document(name, error)
+    roots = composed(text, name, error)
+    if roots[1:]:
+        raise error(f"{name}:{roots[1].start_mark.line + 1}: a second YAML document starts here")
+    if roots:
+        document.data = _plain(roots[0], (), document, iter(range(MAX_VALUES)))
+    return document
+
+
+def composed(text: str, name: str, error: type[GateauditError]) -> list[yaml.Node]:
+    """The root of each document in the text, with its aliases not yet expanded."""
+    document = Document(name, error)
     try:
         _refuse_deep_nesting(text, document)
-        root = yaml.compose(text, Loader=_LOADER)
+        return list(yaml.compose_all(text, Loader=_LOADER))
     except yaml.MarkedYAMLError as failure:
         line = failure.problem_mark.line + 1 if failure.problem_mark else 1
         if "nesting depth" in str(failure.problem):
@@ -82,9 +93,6 @@ def parse_yaml(text: str, name: str, error: type[GateauditError]) -> Document:
         raise error(f"{name}:{line}: not valid YAML: {failure.problem}{tabs}") from None
     except yaml.YAMLError:
         raise error(f"{name}: not a YAML text file") from None
-    if root is not None:
-        document.data = _plain(root, (), document, iter(range(MAX_VALUES)))
-    return document
 
 
 def _refuse_deep_nesting(text: str, document: Document) -> None:
@@ -103,7 +111,7 @@ def _plain(node: yaml.Node, path: KeyPath, document: Document, budget: Iterator[
         )
     document.lines.setdefault(path, node.start_mark.line + 1)
     if isinstance(node, yaml.ScalarNode):
-        return None if not node.style and node.value in _NULLS else node.value
+        return None if not node.style and node.value in NULLS else node.value
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, (*path, i), document, budget) for i, item in enumerate(node.value)]
     own: dict[str, Any] = {}
@@ -122,10 +130,24 @@ def _plain(node: yaml.Node, path: KeyPath, document: Document, budget: Iterator[
     return merged | own
 
 
-def to_yaml(content: Any) -> str:
-    return yaml.safe_dump(
-        content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
-    )
+class Dumper(yaml.SafeDumper):
+    """Writes a text of several lines as those lines."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        has_lines = any(isinstance(each, str) and "\n" in each for each in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, False if has_lines else None)
+
+
+Dumper.add_representer(str, Dumper.represent_str)
+Dumper.add_representer(list, Dumper.represent_list)
+
+
+def to_yaml(content: Any, dumper: type[Dumper] = Dumper) -> str:
+    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 100}
+    return str(yaml.dump(content, Dumper=dumper, default_flow_style=None, **options))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ import os
 import sys
 from dataclasses import dataclass
 
+from gateaudit.policies.default_file import default_policy
 from gateaudit.store.schema import DEFAULT_STORE
 
 PASSWORD_VARIABLE = "GATEAUDIT_PASSWORD"
@@ -22,10 +23,11 @@ class Startup:
     @staticmethod
     def current() -> "Startup":
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        usual = Startup(policy=default_policy())
         for name in ("store", "policy", "since", "until"):
             parser.add_argument(
                 f"--{name}",
-                default=os.environ.get(f"GATEAUDIT_{name.upper()}", getattr(Startup, name)),
+                default=os.environ.get(f"GATEAUDIT_{name.upper()}", getattr(usual, name)),
             )
         parser.add_argument("--allow-host", action="append", default=[])
         parser.add_argument("--demo", action="store_true")

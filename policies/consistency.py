@@ -11,6 +11,7 @@ from gateaudit.policies.model import Policy
 _SAME_FOR_ONE_COUNTER = (
     "algorithm",
     "rate",
+    "tied",
     "key",
     "anchor",
     "timezone",
@@ -35,6 +36,7 @@ def mistakes_in(policy: Policy) -> Iterator[Mistake]:
 
 def _of_limits(policy: Policy) -> Iterator[Mistake]:
     first_of_counter: dict[str, Limit] = {}
+    first_of_tie: dict[str, Limit] = {}
     for position, limit in enumerate(policy.limits):
         if any(each.name == limit.name for each in policy.limits[:position]):
             yield ("limits", position, "name"), "another limit has this name; give it its own"
@@ -43,6 +45,11 @@ def _of_limits(policy: Policy) -> Iterator[Mistake]:
             for key in (e for e in _SAME_FOR_ONE_COUNTER if getattr(first, e) != getattr(limit, e)):
                 message = f"'{first.name}' has the same counter, so it needs the same {key}"
                 yield ("limits", position, "counter"), message
+        if limit.tied and limit.enabled:
+            first = first_of_tie.setdefault(limit.tied, limit)
+            if first.rate != limit.rate:
+                message = f"'{first.name}' is tied to it, so it needs the same rate"
+                yield ("limits", position, "tied"), message
 
 
 def _of_overrides(policy: Policy) -> Iterator[Mistake]:

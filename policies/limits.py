@@ -26,9 +26,9 @@ from gateaudit.policies.match import Match
 from gateaudit.policies.origins import checked_origin, probe_of
 from gateaudit.store.plan import Probe
 
-KEY_WORDS = ("caller", "token", "ip", "route", "host", "path", "global")
+KEY_WORDS = ("caller", "token", "ip", "route", "host", "method", "path", "url", "global")
 KeyName = Annotated[
-    str, AfterValidator(lambda text: checked_origin(text, ("header", "field"), KEY_WORDS))
+    str, AfterValidator(lambda text: checked_origin(text, ("header", "field", "query"), KEY_WORDS))
 ]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
@@ -41,6 +41,7 @@ ALGORITHM_KEYS = (
     "nodelay",
     "delay",
     "expire",
+    "refuses",
     "max",
 )
 """The keys of a limit that only some algorithms take."""
@@ -92,6 +93,9 @@ def _zone(name: str) -> str:
     except InputError as error:
         raise ValueError(str(error)) from None
     return name
+
+
+Zone = Annotated[str, AfterValidator(_zone)]
 
 
 class Cost(Section):
@@ -167,16 +171,21 @@ class Limit(Section):
     ipv4_prefix: Annotated[int, Field(ge=0, le=32)] = 32
     ipv6_prefix: Annotated[int, Field(ge=0, le=128)] = 128
     counter: str | None = None
+    tied: str | None = None
+    """Limits with the same name here come from one setting of a gateway, but count apart."""
     algorithm: AlgorithmField = Field(cast(Any, "fixed_window"), validate_default=True)
     rate: RateField | None = None
     max: Count | None = None
     anchor: Annotated[Literal["clock", "epoch", "first_request"], AnyCase] = "clock"
-    timezone: Annotated[str, AfterValidator(_zone)] | None = None
+    timezone: Zone | None = None
     count_rejected: bool = False
     burst: Count | None = None
     nodelay: bool = False
     delay: Count = 0
     expire: Duration | None = None
+    refuses: Match | None = None
+    """Of the requests that it counts, those that it may refuse."""
+    dry_run: bool = False
     status: Annotated[int, Field(ge=400, le=599)] = 429
     cost: Many[Cost] = ()
     penalty: Penalty | None = None
@@ -220,10 +229,10 @@ class Limit(Section):
             )
         return value
 
-    @field_validator("match")
+    @field_validator("match", "refuses")
     @classmethod
-    def _knows_no_response(cls, match: Match) -> Match:
-        if any(each.status or each.response_type for each in match.walk()):
+    def _knows_no_response(cls, match: Match | None) -> Match | None:
+        if match and any(each.status or each.response_type for each in match.walk()):
             raise ValueError("a limit decides before there is a response, so it cannot match one")
         return match
 
@@ -270,8 +279,20 @@ class Limit(Section):
     def reads_addresses(self) -> bool:
         return "ip" in self.key or self.without_key == "ip"
 
+    @property
+    def setting(self) -> str:
+        """Equal for limits that have one rate, whatever becomes of it."""
+        return f"={self.tied}" if self.tied else f"+{self.counter}" if self.counter else self.name
+
+    @property
+    def captured_keys(self) -> list[str]:
+        return [each for each in self.key if each.startswith(("header:", "field:"))]
+
+    def matches(self) -> list[Match]:
+        return [self.match, *filter(None, [self.refuses]), *(each.match for each in self.cost)]
+
     def probes(self) -> Iterator[Probe]:
-        yield from (probe_of(each, "hash") for each in self.key if each not in KEY_WORDS)
+        yield from (probe_of(each, "hash") for each in self.captured_keys)
         yield from (each.probe for each in self.cost if each.probe)
 
     @property
@@ -317,7 +338,7 @@ class Limit(Section):
         return ", ".join([f"{amount} by {' and '.join(self.key)}", *details])
 
 
-_UNDESCRIBED = {"enabled", "match", "group", "cost", "penalty"}
+_UNDESCRIBED = {"enabled", "match", "refuses", "group", "tied", "cost", "penalty"}
 
 
 def merge_limit(

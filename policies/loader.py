@@ -1,6 +1,9 @@
 """Reading a policy: presets, `extends`, and errors that give the file and the line."""
 
-from collections.abc import Mapping
+import glob
+import os
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -29,7 +32,8 @@ DEFAULT = "default"
 MAX_EXTENDS = 16
 _PRESETS = Path(__file__).parent / "presets"
 _SWITCHES = {"off": False, "false": False, "no": False, "on": True, "true": True, "yes": True}
-INTERNAL = ("name", "rule_lines", "files", "preset_matches")
+INTERNAL = ("name", "rule_lines", "files", "notes", "left_out", "preset_matches")
+_POLICY_KEY = re.compile(r"(?m)^(?:limits|rules|extends|callers|logs|identity|waivers) *:")
 
 Raw = dict[str, Any]
 
@@ -67,7 +71,69 @@ def _document(name: str, folder: Path) -> Document:
     path = folder / name
     if not path.exists() and not path.suffix:
         raise PolicyError(f"'{name}' is no preset or file; {suggest(name, preset_names())}")
-    return parse_yaml(read_text(path, PolicyError), str(path), PolicyError)
+    text = read_text(path, PolicyError)
+    if not _POLICY_KEY.search(text) and (imported := _gateways_config(path)):
+        return imported
+    document = parse_yaml(text, str(path), PolicyError)
+    if isinstance(document.data, dict) and isinstance(logs := document.data.get("logs"), dict):
+        document.data["logs"] = _seen_from_here(logs, path.parent)
+    return document
+
+
+@dataclass
+class _Imported(Document):
+    facts: dict[str, list[str]] | None = None
+    """Values of `INTERNAL` keys."""
+
+
+def _gateways_config(path: Path) -> Document | None:
+    # Few runs need the importers, which take a while to load.
+    from gateaudit.policies.gateways.registry import UnknownConfigError, import_config
+    from gateaudit.policies.gateways.writing import notes_of, policy_text
+
+    try:
+        imported = import_config([path])
+    except UnknownConfigError:
+        return None
+    data = parse_yaml(policy_text(imported), str(path), PolicyError).data
+    facts = {
+        "files": list(map(str, imported.files)),
+        "notes": notes_of(imported),
+        "left_out": [f"{each.file}:{each.line}" for each in imported.notes if each.loses_a_limit],
+    }
+    return _Imported(str(path), PolicyError, data, facts=facts)
+
+
+def _seen_from_here(logs: Raw, folder: Path) -> Raw:
+    """A policy names files relative to itself."""
+
+    def path(name: str) -> str:
+        is_glob = glob.has_magic(name) and not (folder / name).exists()
+        return str(Path(glob.escape(str(folder)) if is_glob else folder) / name)
+
+    return logs if folder == Path() else _with_files(logs, path, folder)
+
+
+def _with_files(logs: Raw, changed: Callable[[str], str], folder: Path) -> Raw:
+    def is_file(key: str, value: Any) -> bool:
+        if not isinstance(value, str) or "://" in value or value in ("", "-"):
+            return False
+        return key == "paths" or os.path.isfile(folder / value)  # noqa: PTH113  It may be long.
+
+    return logs | {
+        key: [changed(each) if is_file(key, each) else each for each in as_list(logs[key])]
+        for key in ("paths", "format")
+        if key in logs
+    }
+
+
+def logs_seen_from(folder: Path, logs: Raw) -> Raw:
+    """For a policy that is to be written there."""
+
+    def path(name: str) -> str:
+        return name if Path(name).is_absolute() else os.path.relpath(name, folder)
+
+    return _with_files(logs, path, Path())
 
 
 def _layers(document: Document, folder: Path | None) -> list[Document]:
@@ -133,7 +199,11 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
         else:
             named_in |= dict.fromkeys(own["rules"], document)
     _refuse_idle_settings(policy, named_in, layers[-1])
-    return policy.model_copy(update={"preset_matches": preset_matches})
+    formats = filter(os.path.isfile, policy.logs.format)
+    known: Raw = {"preset_matches": preset_matches, "files": (*policy.files, *formats)}
+    for facts in (each.facts for each in layers if isinstance(each, _Imported)):
+        known |= {key: (*getattr(policy, key), *each) for key, each in (facts or {}).items()}
+    return policy.model_copy(update=known)
 
 
 def _refuse_idle_settings(policy: Policy, named_in: dict[str, Document], last: Document) -> None:
@@ -200,7 +270,7 @@ def _merge(base: Raw, own: Raw, algorithms: Algorithms) -> Raw:
 
 def _combined(key: str, inherited: Any, own: Any) -> Any:
     """Lists add up, so that forbidding one more field cannot drop ten. The own items come first."""
-    if inherited is None or key == "match":
+    if inherited is None or key in ("match", "paths", "format"):
         return own
     if isinstance(inherited, list) or key == "exclude":
         items = list(as_list(own))
@@ -247,9 +317,11 @@ def _rule(name: str, settings: Raw, document: Document, vocabulary: Vocabulary) 
         raise document.problem(("rules", name, *path), message) from None
 
 
-def policy_yaml(policy: Policy, *, all_rules: bool = False) -> str:
-    """Text that loads as this policy. Rules that come only from `default` are implied."""
+def policy_yaml(policy: Policy, *, all_rules: bool = False, folder: Path = Path()) -> str:
+    """Text that loads as this policy in `folder`. Rules only from `default` are implied."""
     content = policy.model_dump(mode="json", exclude_defaults=True, exclude={"rules"})
+    if "logs" in content:
+        content["logs"] = logs_seen_from(folder, content["logs"])
     rules = {
         name: rule.model_dump(mode="json", exclude_defaults=True, exclude={"inherit"})
         | {"severity": rule.severity}

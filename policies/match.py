@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from gateaudit.core.units import Status
 from gateaudit.core.yaml_document import AnyCase, Many, Section
-from gateaudit.policies.origins import probe_of
-from gateaudit.policies.patterns import Regex, wildcards
+from gateaudit.policies.origins import path_probe, prefix_probe, probe_of
+from gateaudit.policies.patterns import AnchoredRegex, any_value, checked_anchored
 from gateaudit.store.plan import Probe
 
 
@@ -53,9 +53,22 @@ def _body_field(name: str) -> str:
     return name
 
 
+def _value(text: str) -> str:
+    if text.startswith("~"):
+        checked_anchored(text[1:])
+    if text.startswith(DIGEST) and caller_key(text) == text:
+        raise ValueError(f"{DIGEST} takes the first 16, or all 64, hexadecimal digits")
+    return text
+
+
+DIGEST = "sha256:"
+"""Before the fingerprint of a value that a policy should not hold."""
+
+Value = Annotated[str, AfterValidator(_value)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
 BodyField = Annotated[str, AfterValidator(_body_field)]
 PathPattern = Annotated[str, AfterValidator(_path)]
+WholePath = Annotated[str, Field(pattern="^/")]
 CallerKey = Annotated[str, AfterValidator(caller_key)]
 
 
@@ -63,13 +76,16 @@ class Match(Section):
     """Every key that is set must hold. A list of matches holds if any of them does."""
 
     path: Many[PathPattern] = ()
-    path_regex: Many[Regex] = ()
+    exact_path: Many[WholePath] = ()
+    path_prefix: Many[WholePath] = ()
+    path_regex: Many[AnchoredRegex] = ()
+    url_regex: Many[AnchoredRegex] = ()
     route: Many[str] = ()
     method: Many[Annotated[str, AfterValidator(_method)]] = ()
-    host: Many[str] = ()
+    host: Many[Value] = ()
     query: dict[str, Many[str]] = {}
-    header: dict[HeaderName, Many[str]] = {}
-    field: dict[Annotated[str, Field(pattern="^[^,]+$")], Many[str]] = {}
+    header: dict[HeaderName, Many[Value]] = {}
+    field: dict[Annotated[str, Field(pattern="^[^,]+$")], Many[Value]] = {}
     authenticated: bool | None = None
     auth_scheme: Many[Annotated[Literal["bearer", "basic", "other", "none"], AnyCase]] = ()
     key_refused: bool | None = None
@@ -82,7 +98,11 @@ class Match(Section):
     has_body: bool | None = None
     body: dict[BodyField, str] = {}
     any: tuple["Match", ...] = ()
+    all: tuple["Match", ...] = ()
     exclude: "Match | None" = None
+    """Where the log cannot tell whether this holds, it excludes nothing."""
+    unless: "Match | None" = None
+    """Where the log cannot tell whether this holds, the request is unchecked."""
 
     @model_validator(mode="before")
     @classmethod
@@ -97,19 +117,29 @@ class Match(Section):
 
     def walk(self) -> Iterator["Match"]:
         yield self
-        for child in (*self.any, *filter(None, [self.exclude])):
+        for child in (*self.any, *self.all, *filter(None, [self.exclude, self.unless])):
             yield from child.walk()
 
     def probes(self) -> Iterator[Probe]:
         for each in self.walk():
             yield from (body_probe(field, value) for field, value in each.body.items())
             yield from each.value_probes()
+            yield from map(path_probe, each.path_regex)
+            yield from (prefix_probe(own) for own in each.path_prefix if not own.endswith("/"))
 
     def value_probes(self) -> Iterator[Probe]:
-        """Whether each of its headers and fields has one of the listed values."""
+        return (probe for alternatives in self.value_tests() for probe in alternatives)
+
+    def value_tests(self) -> Iterator[list[Probe]]:
+        """For each of its headers and fields, probes of which one must hold."""
         for kind, listed in (("header", self.header), ("field", self.field)):
             for name, values in listed.items():
-                yield probe_of(f"{kind}:{name}", "test", f"^(?:{wildcards(values, '.*')})$")
+                plain = [each for each in values if not each.startswith(DIGEST)]
+                digests = [caller_key(each) for each in values if each.startswith(DIGEST)]
+                tests = [probe_of(f"{kind}:{name}", "test", any_value(plain))] * bool(plain)
+                yield tests + [probe_of(f"{kind}:{name}", "digest", any_value(digests))] * bool(
+                    digests
+                )
 
 
 # Built once here, its schema is shared. Otherwise each model that uses it builds its own.

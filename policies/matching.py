@@ -11,10 +11,12 @@ from gateaudit.policies.paths import (
     has_hidden_path,
     hidden_path_matches,
     path_fits_regex,
+    path_is,
     path_matches,
     query_matches,
+    url_fits_regex,
 )
-from gateaudit.policies.patterns import wildcards
+from gateaudit.policies.patterns import any_value
 from gateaudit.policies.view import View
 from gateaudit.store.hashing import with_fingerprints
 from gateaudit.store.schema import MASK
@@ -36,6 +38,9 @@ def matching(view: View, match: Match | None, *, strict: bool = False) -> Sql:
     ]
     if match.any:
         conditions.append(matching_any(view, match.any, strict=strict))
+    conditions += (matching(view, each, strict=strict) for each in match.all)
+    if match.unless is not None:
+        conditions.append(~matching(view, match.unless, strict=strict))
     if match.exclude is not None:
         excluded = matching(view, match.exclude, strict=strict)
         conditions.append(~excluded if strict else excluded.is_not_true())
@@ -50,7 +55,9 @@ def named_status(view: View, match: Match | None) -> Sql:
     """Whether the match asks for this request's status in so many words."""
     if match is None:
         return FALSE
-    return view.has_status(match.status) | any_of(named_status(view, e) for e in match.any)
+    return view.has_status(match.status) | any_of(
+        named_status(view, e) for e in (*match.any, *match.all)
+    )
 
 
 def unless_masked(text: Sql, condition: Sql) -> Sql:
@@ -67,9 +74,14 @@ def _target_conditions(view: View, match: Match) -> Iterator[Sql]:
     if match.path:
         found = any_of(path_matches(snapshot, each).shared() for each in match.path)
         yield view.where_logged("path", found)
-    if match.path_regex:
-        found = any_of(path_fits_regex(snapshot, each) for each in match.path_regex)
-        yield view.where_logged("path", found)
+    for alternatives in (
+        [path_is(snapshot, each, or_starts_so=False) for each in match.exact_path],
+        [path_is(snapshot, each, or_starts_so=True) for each in match.path_prefix],
+        [path_fits_regex(snapshot, each) for each in match.path_regex],
+        [url_fits_regex(snapshot, each) for each in match.url_regex],
+    ):
+        if alternatives:
+            yield view.where_logged("path", any_of(alternatives))
     if match.route:
         # A hidden segment is `{id}` in a route, whatever it was.
         hidden = any_of(hidden_path_matches(snapshot, e) for e in match.route if e.startswith("/"))
@@ -77,7 +89,7 @@ def _target_conditions(view: View, match: Match) -> Iterator[Sql]:
         yield view.where_logged("path", found)
     if match.host:
         host = view["host"]
-        listed = host.matches(f"^(?:{wildcards(map(str.lower, match.host), '.*')})$")
+        listed = host.matches(f"(?i){any_value(match.host)}")
         yield when(host.is_not_null(), unless_masked(host, listed))
     for name, values in match.query.items():
         yield query_matches(snapshot, name, values)
@@ -110,8 +122,11 @@ def _content_conditions(view: View, match: Match) -> Iterator[Sql]:
     if match.has_body is not None:
         has_body = (view["request_body_bytes"] > 0) | view["request_body_hash"].is_not_null()
         yield has_body.eq(match.has_body)
-    for probe in match.value_probes():
-        yield view.snapshot.probe(probe).or_else(when(view.surely_lacks(probe), False))
+    for probes in match.value_tests():
+        yield any_of(
+            view.snapshot.probe(each).or_else(when(view.surely_lacks(each), False))
+            for each in probes
+        )
     for name, value in match.body.items():
         probe = body_probe(name, value)
         was_read = view["request_body_state"].eq("whole") & view.snapshot.captured(probe)

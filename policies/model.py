@@ -20,8 +20,8 @@ from gateaudit.core.arrays import Flags
 from gateaudit.core.errors import PolicyError
 from gateaudit.core.sql import Sql
 from gateaudit.core.units import MINUTE, SECOND, Duration, RateField, Share
-from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest
-from gateaudit.policies.limits import Limit, Override
+from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest, to_yaml
+from gateaudit.policies.limits import Limit, Override, Zone
 from gateaudit.policies.match import BodyField, CallerKey, HeaderName, Match, PathPattern, is_blank
 from gateaudit.policies.origins import checked_origin, probe_of
 from gateaudit.policies.rule_settings import RuleSettings
@@ -30,6 +30,7 @@ from gateaudit.store.plan import Probe
 FORMAT_VERSION = 1
 
 Behaviour = Literal["ignores", "pauses", "retries"]
+Gateway = Literal["nginx", "envoy", "kong", "traefik", "haproxy"]
 Truth = TypeVar("Truth", Sql, Flags)
 
 
@@ -79,6 +80,19 @@ class Identity(Section):
         return {name: probe_of(origin, "name") for name, origin in self if origin}
 
 
+def _as_text(log_format: Any) -> Any:
+    return to_yaml(log_format) if isinstance(log_format, dict) else log_format
+
+
+class LogDefaults(Section):
+    """For the options of the same names."""
+
+    paths: Many[Annotated[str, Field(min_length=1)]] = ()
+    format: Many[Annotated[str, BeforeValidator(_as_text)]] = ()
+    timezone: Zone | None = None
+    trusted_proxies: Annotated[int, Field(ge=0, le=100)] | None = None
+
+
 class Waiver(Section):
     rule: str
     reason: Annotated[str, Field(min_length=1)]
@@ -109,6 +123,9 @@ class Waiver(Section):
 class Policy(Section):
     version: Annotated[Literal[1], BeforeValidator(lambda each: 1 if each == "1" else each)] = 1
     description: str = ""
+    logs: LogDefaults = Field(default_factory=lambda: LogDefaults())
+    gateway: Annotated[Gateway, AnyCase] | None = None
+    """The kind of config that its limits are to go back into."""
     identity: Identity = Field(default_factory=lambda: Identity())
     limits: tuple[Limit, ...] = ()
     callers: dict[CallerKey, Caller] = {}
@@ -122,6 +139,10 @@ class Policy(Section):
     """The preset's name or the file's path."""
     files: tuple[str, ...] = Field((), exclude=True)
     """Those that it was read from."""
+    notes: tuple[str, ...] = Field((), exclude=True)
+    """What it leaves out or assumes of a gateway's config that it was read from."""
+    left_out: tuple[str, ...] = Field((), exclude=True)
+    """The places of that config's limits that it lacks."""
     preset_matches: SkipValidation[tuple[Match, ...]] = Field((), exclude=True)
     """Those that come from a preset, which speaks of more than any one log shows."""
     rule_lines: dict[str, int] = Field({}, exclude=True)
@@ -170,12 +191,16 @@ class Policy(Section):
         return Policy.model_construct(**self._own_fields() | changes)
 
     def replacing(self, limit: Limit, **changes: Any) -> "Policy":
-        """One counter has one rate, so the limits that share this one's follow it."""
+        """The limits that share this one's counter, or are tied to it, follow it."""
+        old = next((each for each in self.limits if each.name == limit.name), limit)
 
         def replaced(other: Limit) -> Limit:
-            shares = limit.counter and other.counter == limit.counter
-            follower = other.model_copy(update={"rate": limit.rate}) if shares else other
-            return limit if other.name == limit.name else follower
+            if other.name == limit.name or other.setting != limit.setting:
+                return limit if other.name == limit.name else other
+            own = ("burst", "nodelay", "delay", "max", "expire", "dry_run")
+            is_twin = limit.tied and all(getattr(other, e) == getattr(old, e) for e in own)
+            followed = ("rate", *(own if is_twin and limit.algorithm == other.algorithm else ()))
+            return other.model_copy(update={each: getattr(limit, each) for each in followed})
 
         return self.with_limits(*map(replaced, self.limits), **changes)
 

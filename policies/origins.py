@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from gateaudit.core.yaml_document import suggest
+from gateaudit.policies.patterns import confined
 from gateaudit.store.plan import Part, Probe
 
 _PARTS: dict[str, Part] = {"header": "request_header", "field": "field", "jwt": "jwt"}
@@ -23,7 +24,16 @@ def checked_origin(text: str, kinds: Sequence[str], words: Sequence[str] = ()) -
 
 
 def probe_of(
-    origin: str, keep: Literal["name", "number", "hash", "test"], pattern: str = ""
+    origin: str, keep: Literal["name", "number", "hash", "test", "digest"], pattern: str = ""
 ) -> Probe:
     kind, _, name = origin.partition(":")
     return Probe(_PARTS[kind], keep, (name.removeprefix("$"),), pattern)
+
+
+def path_probe(regex: str) -> Probe:
+    """Tries it at ingest, for the paths of which a part is then hidden."""
+    return Probe("url", "find", (), f"^{confined(regex, '?')}")
+
+
+def prefix_probe(prefix: str) -> Probe:
+    return path_probe(f"^{re.escape(prefix)}")

@@ -6,12 +6,21 @@ In a path pattern `*` and `{name}` stay within a segment, and `/**` is any numbe
 import re
 from collections.abc import Callable, Iterable
 
-from gateaudit.core.sql import TRUE, Sql, case, first_of, when
-from gateaudit.policies.patterns import wildcards
+from gateaudit.core.sql import Sql, any_of, case, first_of, joined, literal, when
+from gateaudit.policies.origins import path_probe, prefix_probe
+from gateaudit.policies.patterns import literal_ends, literal_starts, wildcards
 from gateaudit.store.hashing import hash_of
+from gateaudit.store.plan import Probe
 from gateaudit.store.schema import MASK
 from gateaudit.store.snapshot import Snapshot
-from gateaudit.store.urls import HASHED, UNKNOWN, as_in_query, marked, resolved_pattern
+from gateaudit.store.urls import (
+    HASHED,
+    UNKNOWN,
+    as_in_query,
+    marked,
+    resolved_path,
+    resolved_pattern,
+)
 
 _WILDCARD = r"(\*\*|\*|\{\w*\})"
 
@@ -26,17 +35,64 @@ def path_matches(snapshot: Snapshot, pattern: str) -> Sql:
     )
 
 
+def path_is(snapshot: Snapshot, text: str, *, or_starts_so: bool) -> Sql:
+    """Letter for letter, as a gateway routes: no wildcards, and a final slash counts."""
+    text, path = resolved_pattern(text), snapshot["match_path"].or_else(snapshot["path"]).shared()
+    *folders, last = text.split("/")
+    key, hidden = snapshot.manifest.hash_key, marked(snapshot["match_path"], "/")
+
+    def fits(doubtful: list[str], doubtful_last: list[str]) -> Sql:
+        def segment(own: str, others: list[str]) -> str:
+            return f"(?:{'|'.join([re.escape(own), HASHED + hash_of(key, own), *others])})"
+
+        segments = [*(segment(each, doubtful) for each in folders), segment(last, doubtful_last)]
+        return hidden.matches(f"^{'/'.join(segments)}{'' if or_starts_so else '$'}")
+
+    def is_so(own: Sql) -> Sql:
+        return own.starts_with(text) if or_starts_so else own.eq(text)
+
+    could_fit = fits([UNKNOWN], [UNKNOWN, *[HASHED] * or_starts_so])
+    shown = is_so(resolved_path(snapshot["path"]))
+    verdict = case([(fits([], []) | shown, True), (~could_fit, False)])
+    verdict = verdict.or_else(_as_probed(snapshot, prefix_probe(text))) if or_starts_so else verdict
+    return when(has_hidden_path(snapshot), verdict, is_so(path))
+
+
 def path_fits_regex(snapshot: Snapshot, regex: str) -> Sql:
     """NULL where it fits no part of the path that is shown, but a hidden part might change that."""
-    path = snapshot["match_path"].or_else(snapshot["path"])
-    start = re.match(r"\^((?:/[\w-]+)*/)(?![?*{])", regex) if "|" not in regex else None
-    end = re.search(r"\\\.\w+\$$", regex) if "|" not in regex else None
-    # The literal start or ending of an anchored expression rules most hidden paths out.
-    could_fit = hidden_path_matches(snapshot, f"{start[1]}**") if start else TRUE
-    shown = snapshot["path"]
-    could_fit &= shown.matches(f"(?i){end[0]}") | shown.ends_with(MASK) if end else TRUE
-    hidden = case([(shown.matches(regex), True), (~could_fit, False)])
+    path, shown = snapshot["match_path"].or_else(snapshot["path"]), snapshot["path"]
+    hidden = _as_probed(snapshot, path_probe(regex)).or_else(
+        _shown_fits(resolved_path(shown), regex)
+    )
     return when(has_hidden_path(snapshot), hidden, path.matches(regex))
+
+
+def _as_probed(snapshot: Snapshot, probe: Probe) -> Sql:
+    """Ingest tried it before slashes and dots were resolved, so it counts only if none were."""
+    is_plain = resolved_path(snapshot["path"]).eq(snapshot["path"])
+    return when(snapshot.captured(probe) & is_plain, snapshot.probe(probe).is_not_null())
+
+
+def url_fits_regex(snapshot: Snapshot, regex: str) -> Sql:
+    """The path and the query as they were sent."""
+    url = joined("?", [snapshot["path"], snapshot["query"]]).shared()
+    found = when(url.contains(MASK), _shown_fits(url, regex), url.matches(regex))
+    return when(snapshot.comes_from(lambda source: source.logs_query), found)
+
+
+def _shown_fits(shown: Sql, regex: str) -> Sql:
+    """The literal start or ending of an anchored expression rules most hidden texts out."""
+    before = shown.part(MASK, 1).lower().shared()
+    after = shown.part(MASK, -1).lower().shared()
+    could_start = any_of(
+        before.starts_with(each) | literal(each).starts_with(before)
+        for each in map(str.lower, literal_starts(regex))
+    )
+    could_end = any_of(
+        after.ends_with(each) | literal(each).ends_with(after)
+        for each in map(str.lower, literal_ends(regex))
+    )
+    return case([(shown.matches(regex), True), (~(could_start & could_end), False)])
 
 
 def has_hidden_path(snapshot: Snapshot) -> Sql:
@@ -69,6 +125,10 @@ def hidden_path_matches(snapshot: Snapshot, pattern: str) -> Sql:
     shown = snapshot["path"].matches(_regex(pattern, _segment_regex))
     is_sure = path.matches(_regex(pattern, surely)) | shown
     return case([(~path.matches(_regex(pattern, possibly)), False), (is_sure, True)])
+
+
+def pattern_regex(pattern: str) -> str:
+    return _regex(resolved_pattern(pattern), _segment_regex)
 
 
 def _regex(pattern: str, of_segment: Callable[[str], str]) -> str:

@@ -31,6 +31,9 @@ def policy_schema(vocabulary: Vocabulary) -> dict[str, Any]:
     }
     for name, form in short.items():
         definitions[name] = {"anyOf": [definitions[name], form]}
+    formats = {"type": ["string", "object"]}
+    several = {"type": "array", "items": formats}
+    definitions["LogDefaults"]["properties"]["format"] = {"anyOf": [formats, several]}
     switch = {"enum": [*SEVERITIES, "on", "off", True, False, None]}
     properties = root["properties"]
     for name in INTERNAL:

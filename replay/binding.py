@@ -15,7 +15,9 @@ from gateaudit.policies.model import Policy
 from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.traffic import Traffic
 from gateaudit.replay.zones import zone_steps
-from gateaudit.store.hashing import with_fingerprints
+from gateaudit.store.hashing import hash_of, with_fingerprints
+
+_NEVER_REACHED = 10**7
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ def _bindings(traffic: Traffic, policy: Policy) -> Iterator[Binding]:
         if algorithm_of(limit).family == "parallel":
             unknown |= ~traffic.flags("timed")
         variants, variant = _variants(traffic, policy, limit)
+        if limit.refuses is not None and limit.quota is not None:
+            spared, maybe_spared = traffic.spared(limit)
+            variant, unknown = np.where(spared, len(variants), variant), unknown | maybe_spared
+            variants = [*variants, limit.with_quota(_NEVER_REACHED)]
         if any(each.field for each in limit.cost):
             # Whatever is over the capacity is refused alike, and a logged number could overflow.
             costs = np.minimum(costs, max(each.capacity or 0 for each in variants) + 1)
@@ -83,9 +89,12 @@ def _variants(traffic: Traffic, policy: Policy, limit: Limit) -> tuple[list[Limi
     )
     callers = pa.array(list(overrides))
     names = [traffic.subjects[each] for each in ("caller_id", "token", "caller")]
-    if not limit.is_by_caller:
-        names.insert(0, traffic.key(limit)[0].labels())
     found = [pc.index_in(each, callers) for each in names]
+    if not limit.is_by_caller:
+        labels, key = traffic.key(limit)[0].labels(), traffic.view.snapshot.manifest.hash_key
+        # A header or a field that is a key is stored as a hash.
+        hashes = pa.array(hash_of(key, each) for each in overrides)
+        found = [pc.index_in(labels, callers), pc.index_in(labels, hashes), *found]
     variant = of_caller.take(pc.coalesce(*found)).fill_null(0).to_numpy()
     return [limit, *map(limit.overridden, numbers)], variant
 
@@ -125,7 +134,11 @@ def refuse_unfit_log(traffic: Traffic, policy: Policy, bindings: list[Binding]) 
     for binding in bindings:
         limit = binding.limit
         starved = binding.unchecked.any() and not binding.applies.any()
-        needed = [*limit.probes(), *limit.match.probes(), *policy.identity.probes().values()]
+        needed = [
+            *limit.probes(),
+            *(p for e in limit.matches() for p in e.probes() if p.part != "url"),
+        ]
+        needed += [*policy.identity.probes().values()]
         if starved and any(snapshot.captured(each).is_always(False) for each in needed):
             raise PolicyError(
                 f"these logs were ingested without what the limit '{limit.name}' reads: "
@@ -150,14 +163,14 @@ def _needs_caller(limit: Limit) -> bool:
 
 
 def _never_logged(traffic: Traffic, limit: Limit) -> str | None:
-    matches = list(limit.match.walk())
+    matches = [each for outer in limit.matches() for each in outer.walk()]
     needs = {
         "client_ip": "ip" in limit.key or any(each.ip for each in matches),
         "duration_ms": algorithm_of(limit).family == "parallel",
-        "path": {"route", "path"} & set(limit.key)
-        or any(e.path or e.route or e.path_regex for e in matches),
+        "path": {"route", "path", "url"} & set(limit.key)
+        or any(e.path or e.route or e.path_regex or e.exact_path or e.path_prefix for e in matches),
         "host": "host" in limit.key or any(each.host for each in matches),
-        "method": any(each.method for each in matches),
+        "method": "method" in limit.key or any(each.method for each in matches),
     }
     logged = traffic.view.snapshot.columns
     lacking = [column for column, needed in needs.items() if needed and column not in logged]

@@ -1,6 +1,7 @@
 """What tells a limit's counters apart, and which requests have no such thing."""
 
 import ipaddress
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Flags, flags
-from gateaudit.core.sql import TRUE, Sql, column, when
-from gateaudit.policies.limits import KEY_WORDS, Limit
+from gateaudit.core.sql import TRUE, Sql, column, joined, when
+from gateaudit.policies.limits import Limit
 from gateaudit.policies.origins import probe_of
 from gateaudit.policies.view import View
 from gateaudit.replay.algorithms.interface import algorithm_of
+from gateaudit.store.schema import MASK
+from gateaudit.store.urls import as_in_query
 
 Subjects = Mapping[str, pa.Array]
 _NOT_SENT = ""
@@ -25,10 +28,18 @@ def key_attributes(view: View, limits: Sequence[Limit]) -> dict[str, Sql]:
     # Those without a caller are told apart by address, so that they can be counted as affected.
     needs_all = any(e.reads_addresses and not set(e.key) <= {"caller", "token"} for e in limits)
     found["ip"] = when(TRUE if needs_all else view["caller_id"].is_null(), column("client_ip"))
-    plain = {"route": view["route"], "host": view["host"]}
+    plain = {name: view[name] for name in ("route", "host", "method")}
     plain["path"] = view["match_path"].or_else(view["path"])
+    query = view["match_query"].or_else(view["query"], _NOT_SENT)
+    query = when(view.snapshot.comes_from(lambda source: source.logs_query), query)
+    as_sent = joined("?", [view["path"], view["query"]])
+    plain["url"] = when(query.is_not_null(), view["url_hash"].or_else(as_sent))
+    for key in (each for each in keys if each.startswith("query:")):
+        name = re.escape(as_in_query(key.removeprefix("query:")))
+        value = query.extract(f"(?:^|&){name}=([^&]+)").or_else(_NOT_SENT)
+        plain[key] = when(query.is_not_null(), value.unless(MASK))
     found |= {name: each.cast("VARCHAR") for name, each in plain.items() if name in keys}
-    for key in sorted(keys - set(KEY_WORDS)):
+    for key in sorted({key for limit in limits for key in limit.captured_keys}):
         probe = probe_of(key, "hash")
         value = view.snapshot.probe(probe).or_else(when(view.surely_lacks(probe), _NOT_SENT))
         found[key] = value.cast("VARCHAR")

@@ -66,7 +66,8 @@ def _attributes(view: View, limits: Sequence[Limit]) -> dict[str, Sql]:
     found = key_attributes(view, limits)
     if any(algorithm_of(each).family == "parallel" for each in limits):
         found["timed"] = view["duration_ms"].is_not_null()
-    stated = {_name_of(each.match): matching(view, each.match).cast("BOOLEAN") for each in limits}
+    matches = [e for limit in limits for e in (limit.match, limit.refuses) if e is not None]
+    stated = {_name_of(each): matching(view, each).cast("BOOLEAN") for each in matches}
     stated |= {_name_of(each.cost): _cost(view, each) for each in limits if each.cost}
     return found | dict(sorted(stated.items()))
 
@@ -242,6 +243,11 @@ class Traffic:
     def matches(self, limit: Limit) -> tuple[Flags, Flags]:
         """The subjects that match, and those of which the log cannot tell."""
         return self.flags(_name_of(limit.match)), self.lacks(_name_of(limit.match))
+
+    def spared(self, limit: Limit) -> tuple[Flags, Flags]:
+        """The subjects that it only counts, and those of which the log cannot tell."""
+        name = _name_of(limit.refuses or Match())
+        return ~self.flags(name) & ~self.lacks(name), self.lacks(name)
 
     def costs(self, limit: Limit) -> tuple[Integers, Flags]:
         """Each subject's, and the subjects of which the log cannot tell."""

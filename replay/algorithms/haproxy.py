@@ -32,7 +32,7 @@ def decide(
 
 class Haproxy(Algorithm):
     name = "haproxy"
-    keys = ("rate", "expire")
+    keys = ("rate", "expire", "refuses")
     periods_remembered = 2
     words = WORDS
     decide = staticmethod(decide)

@@ -38,7 +38,8 @@ class KeyUse:
         key, self._keys = traffic.key(self._limit)
         _, examples = np.unique(self._keys, return_index=True)
         self._ids = key.labels().take(examples)
-        is_named = self._limit.key == ("caller",)
+        # A header or a field that is a key is only a hash here.
+        is_named = self._limit.key == ("caller",) or bool(self._limit.captured_keys)
         self._names = (
             pc.coalesce(traffic.subjects["caller"].take(examples), self._ids)
             if is_named
@@ -63,8 +64,11 @@ class KeyUse:
             for each in worst[self._refusals[worst] > 0].tolist()
         ]
 
-    def outliers(self) -> tuple[list[Row], Flags]:
-        """The few keys above a clear gap in peak use and far above most, and their subjects."""
+    def subjects_of(self, outliers: Sequence[Row]) -> Flags:
+        return np.isin(self._keys, [each["key"] for each in outliers]) & self._scope
+
+    def outliers(self) -> list[Row]:
+        """The few keys above a clear gap in peak use and far above most."""
         ranked = np.argsort(-self._peaks, kind="stable")[: np.count_nonzero(self._peaks)]
         peak = self._peaks[ranked]
         # An override names one caller or one value of the key, and needs a rate to change.
@@ -76,7 +80,7 @@ class KeyUse:
             if peak[count - 1] >= max(_GAP * peak[count], 2 * np.median(peak), _LEAST_PEAK)
         ]
         found = ranked[: max(gaps, default=0) if can_override and self._limit.rate else 0]
-        return list(map(self._outlier, found.tolist())), np.isin(self._keys, found)
+        return list(map(self._outlier, found.tolist()))
 
     def _outlier(self, key: int) -> Row:
         traffic, subjects = self._traffic, np.flatnonzero((self._keys == key) & self._scope)
@@ -91,10 +95,13 @@ class KeyUse:
         )
         caller = traffic.subjects["caller_id"][int(subjects[0])].as_py()
         is_callers = self._limit.is_by_caller and caller and self._limit.key != ("token",)
+        is_one_caller = len(traffic.subjects["caller_id"].take(subjects).unique()) == 1
+        is_callers = is_callers or (self._limit.captured_keys and caller and is_one_caller)
         return {
             "caller": self._names[key].as_py(),
             "caller_id": caller if is_callers else self._ids[key].as_py(),
             "peak": int(self._peaks[key]),
+            "key": key,
             "fails": (answers["failing"] or 0) >= _FAILING_SHARE,
         }
 

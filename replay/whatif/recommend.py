@@ -1,5 +1,7 @@
 """The lowest limit that meets a target, found by replaying."""
 
+import itertools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +12,7 @@ from gateaudit.core.arrays import Flags, Integers
 from gateaudit.core.errors import InputError, PolicyError
 from gateaudit.core.sql import Row
 from gateaudit.core.units import MAX_COUNT
+from gateaudit.policies.gateways.rates import within_reach
 from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.match import Match
 from gateaudit.policies.model import Policy
@@ -114,17 +117,19 @@ def recommend(
     advice = []
     tuned = set()
     for each in chosen:
-        # The limits of one counter have one rate, which the first of them settles.
-        if (each.counter or each.name) in tuned:
+        # Limits that share a counter, or are tied, have one rate, which the first of them settles.
+        if each.setting in tuned:
             continue
         if found := _Search(snapshot, policy, each, target).advice(is_in_force):
-            tuned.add(each.counter or each.name)
+            tuned.add(each.setting)
             advice.append(found)
             policy = policy.replacing(found.limit)
-            for row in (row for row in found.outliers if row["override"]):
-                policy = policy.with_override(
-                    row["caller_id"], each.name, Override(**row["override"])
-                )
+            alike = [own.name for own in policy.limits if own.setting == each.setting]
+            for row, name in itertools.product(found.outliers, alike):
+                if row["override"]:
+                    policy = policy.with_override(
+                        row["caller_id"], name, Override(**row["override"])
+                    )
     if not advice:
         raise PolicyError(f"no limit of the policy {policy.name} applies to any of these requests")
     return Recommendation(target, policy, advice)
@@ -151,7 +156,7 @@ def _split(
     )
     if not values:
         raise InputError(f"no request has a {per}: log it, or name it in the policy")
-    original = chosen[0].edited(group=chosen[0].group or chosen[0].name)
+    original = chosen[0].edited(group=chosen[0].group or chosen[0].name, counter=None, tied=None)
     within = {} if original.match == Match() else {"any": [original.match]}
     parts = [
         original.edited(
@@ -198,11 +203,7 @@ class _Search:
     def __init__(self, snapshot: Snapshot, policy: Policy, limit: Limit, target: Target) -> None:
         self._policy, self._limit, self._target = policy, limit, target
         self._traffic, bindings = prepare(snapshot, policy)
-        self._positions = [
-            each.position
-            for each in bindings
-            if each.limit is limit or (limit.counter and each.limit.counter == limit.counter)
-        ]
+        self._positions = [e.position for e in bindings if e.limit.setting == limit.setting]
         self._bindings = [bindings[each] for each in self._positions]
         # Callers with an override are not affected by the answer.
         unchanged = np.logical_or.reduce([each.variant == 0 for each in self._bindings])
@@ -219,9 +220,11 @@ class _Search:
     def advice(self, is_in_force: bool) -> Advice | None:
         if not self._scope.any():
             return None
-        keys = KeyUse(self._traffic, self._bindings, self._scope)
-        outliers, flagged = keys.outliers()
-        usual, whole = self._scope & ~flagged, slice(None)
+        alike = [each for each in self._bindings if each.limit.key == self._limit.key]
+        theirs = np.logical_or.reduce([each.applies for each in alike])
+        keys = KeyUse(self._traffic, alike, self._scope & theirs)
+        outliers = [each for each in keys.outliers() if each["fails"] or self._can_override(each)]
+        usual, whole = self._scope & ~keys.subjects_of(outliers), slice(None)
         answer = self._solve(usual, whole)
         has_both_parts = self._requests[:, usual].any(axis=1).all()
         early = self._solve(usual, slice(0, 1)) if has_both_parts else None
@@ -240,6 +243,14 @@ class _Search:
             later=self._outcome(early, usual, slice(1, 2)) if early else None,
         )
 
+    def _can_override(self, outlier: Row) -> bool:
+        """An outlier for which the gateway's config can take no override sets the answer too."""
+        if self._policy.gateway is None:
+            return True
+        key, is_hidden = self._limit.key, re.fullmatch("[0-9a-f]{16}", outlier["caller_id"])
+        is_named = key in (("ip",), (self._policy.identity.caller,))
+        return self._policy.gateway == "nginx" and is_named and not is_hidden
+
     def _override(self, answer: Limit, peak: int) -> Row:
         if answer.rate is None:
             return {"max": peak}
@@ -248,7 +259,7 @@ class _Search:
         return {"rate": str(answer.rate.with_count(count)), **burst}
 
     def _solve(self, subjects: Flags, part: slice) -> Limit:
-        limit = self._limit
+        limit = within_reach(self._limit)
 
         def search(make: Callable[[int], Limit], start: int, least: int = 1) -> Limit | None:
             found = lowest(

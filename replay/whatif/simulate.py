@@ -17,6 +17,7 @@ from gateaudit.replay.binding import Binding, bind, refuse_unfit_log, unchecked_
 from gateaudit.replay.limiter import Decisions, Limiter
 from gateaudit.replay.traffic import UNKNOWN, Batch, Traffic
 from gateaudit.store.health import health_of
+from gateaudit.store.schema import DRY_RUN
 from gateaudit.store.snapshot import Snapshot
 
 _NOTABLE_COLUMNS = {
@@ -87,6 +88,13 @@ class Simulation:
             self._record(batch, decisions)
         self.limited, self.delayed, _ = self._tallies.sum(axis=1).tolist()
 
+    @cached_property
+    def _unseen_dry_runs(self) -> list[int]:
+        """Their refusals cannot agree with a log that does not mark them."""
+        positions = [each.position for each in self.bindings if each.limit.dry_run]
+        marked = f"FROM {self.view} WHERE {self.view['refused_by'].eq(DRY_RUN)} LIMIT 1"
+        return positions if positions and not self.snapshot.database.arrow(marked) else []
+
     def _replay(self) -> Iterator[tuple[Batch, Decisions]]:
         limiter = Limiter.bound(self.bindings, self.traffic.requests)
         return ((batch, limiter.decide(batch)) for batch in self.traffic.batches())
@@ -95,7 +103,7 @@ class Simulation:
         reported = self.traffic.reported[batch.subject]
         limited = decisions.limited & reported
         delayed = ~limited & (decisions.wait_us > 0) & reported
-        self.agreement.add(batch, limited)
+        self.agreement.add(batch, limited & ~np.isin(decisions.limit, self._unseen_dry_runs))
         for tally, rows in zip(self._tallies, (limited, delayed, batch.observed), strict=True):
             np.add.at(tally, batch.subject[rows], 1)
         if (rows := limited | delayed).any():
@@ -209,7 +217,14 @@ def busiest_limit(snapshot: Snapshot, policy: Policy, caller: str = "") -> str |
 
 def require_limits(policy: Policy) -> None:
     if not policy.active_limits:
-        raise PolicyError(f"the policy {policy.name} has no limits to replay: give --policy")
+        hint = (
+            ", as the notes above explain"
+            if policy.notes
+            else ""
+            if policy.gateway
+            else ": give --policy"
+        )
+        raise PolicyError(f"the policy {policy.name} has no limits to replay{hint}")
 
 
 def replay_problems(snapshot: Snapshot, policy: Policy) -> list[str]:

@@ -26,6 +26,14 @@ class Study:
     forecast: Forecast | None
     explanation: Explanation | None
     breaches: list[str]
+    is_a_gate: bool = False
+
+    @property
+    def problems(self) -> list[str]:
+        """A budget proves nothing of a limit that could not be read from a gateway's config."""
+        places = [*self.simulation.policy.left_out, *self.calibrated.policy.left_out]
+        unread = [f"the limit at {each} is not replayed" for each in dict.fromkeys(places)]
+        return self.simulation.problems + unread * self.is_a_gate
 
     def with_forecast(self, reaction: Forecast) -> "Study":
         return replace(self, forecast=reaction)
@@ -77,7 +85,7 @@ def study(
         if before and unchanged and before.policy.name == policy.name
         else simulate(snapshot, policy)
     )
-    plan = compare(before, simulation) if before else None
+    plan = compare(_as_enforced(before, policy), simulation) if before else None
     return Study(
         simulation,
         before or simulation,
@@ -85,4 +93,14 @@ def study(
         forecast(simulation, behaviour, seed) if reacting else None,
         explain(snapshot, policy, find_request(snapshot, request)) if request else None,
         (budget or Budget()).breaches(simulation, plan),
+        budget not in (None, Budget()),
     )
+
+
+def _as_enforced(before: Simulation, policy: Policy) -> Simulation:
+    """A dry run refused nobody, so all its refusals are new once it is enforced."""
+    still_dry = {each.name for each in policy.active_limits if each.dry_run}
+    limits = [each for each in before.policy.limits if not each.dry_run or each.name in still_dry]
+    if len(limits) == len(before.policy.limits):
+        return before
+    return remembered_simulation(before.snapshot, before.policy.with_limits(*limits))

@@ -1,0 +1,1 @@
+"""Envoy: the local rate limit filter, and the rate limit service."""

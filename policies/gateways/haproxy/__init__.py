@@ -1,0 +1,1 @@
+"""HAProxy: request rates in stick tables."""

@@ -1,0 +1,1 @@
+"""nginx: `limit_req` and `limit_conn`."""

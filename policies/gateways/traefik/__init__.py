@@ -1,0 +1,1 @@
+"""Traefik: `rateLimit` and `inFlightReq`."""
