@@ -1,5 +1,6 @@
 """`gateaudit simulate`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,7 +8,7 @@ import typer
 
 from gateaudit.cli.choosing import CallerName
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import note, remind, show, write
+from gateaudit.cli.output import Verbose, note, remind, show, write
 
 Edits = Annotated[
     list[str] | None,
@@ -45,6 +46,7 @@ def simulate(
         int | None, typer.Option(min=0, help="Exit 1 if more are refused for the first time.")
     ] = None,
     caller: CallerName = None,
+    verbose: Verbose = False,
     form: Format = "text",
 ) -> None:
     """Replay logs against a policy's limits, as the gateway would decide.
@@ -84,7 +86,8 @@ def simulate(
         )
         if decisions:
             write(decisions, csv_text(result.simulation.decisions()))
-        show(form, lambda: simulation_document(result), lambda: SimulationResult.of(result))
+        document = partial(simulation_document, result, verbose=verbose)
+        show(form, document, lambda: SimulationResult.of(result))
         for each in result.notes:
             note(each)
         for each in result.breaches:

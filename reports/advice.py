@@ -29,7 +29,7 @@ def _curve(heading: str, points: Sequence[tuple[object, Candidate | Outcome]]) -
         )
         for value, each in points
     ]
-    return Table((heading, "refused", "share", "callers", ""), rows)
+    return Table((heading, "refused", "share", "callers", ""), rows, right={0})
 
 
 def sweep_document(snapshot: Snapshot, candidates: Sequence[Candidate]) -> Iterator[Block]:
@@ -76,7 +76,9 @@ def _advice_blocks(advice: Advice, recommendation: Recommendation) -> Iterator[B
             f"{advice.fitted_early.describe()}. On the rest that {outcome_line(advice.later)}, "
             f"which {holds} the target."
         )
-    yield _curve("limit", [(each.quota, each) for each in advice.curve])
+    rate = advice.limit.rate
+    amounts = [rate.with_count(e.quota) if rate else f"{e.quota} at once" for e in advice.curve]
+    yield _curve("limit", list(zip(amounts, advice.curve, strict=True)))
     if advice.outliers:
         yield (
             f"{counted(len(advice.outliers), 'outlier')} did not set this answer. With them it is "
