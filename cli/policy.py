@@ -33,9 +33,11 @@ def check(
     """
     from gateaudit.audit.examples import dry_run
     from gateaudit.audit.loading import load_policy
+    from gateaudit.policies.model import LogDefaults
 
     for name in names or [policy]:
-        result = dry_run(load_policy(name))
+        # It runs on made-up requests, which are in no format of the user's.
+        result = dry_run(load_policy(name).model_copy(update={"logs": LogDefaults()}))
         for each in result.policy.notes:
             note(each)
         limits, rules = (

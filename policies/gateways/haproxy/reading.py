@@ -192,6 +192,9 @@ class _Rules:
         tracks: list[_Track],
         section: Section,
     ) -> None:
+        if not status and line.words[0] == "http-request":
+            self._imported.note(line, "its refusals have no status, so the log cannot confirm them")
+            status = _REFUSALS["deny"]
         if not 400 <= status < 600:
             raise InexpressibleError(
                 "a refusal that a log does not show as a request with an error"

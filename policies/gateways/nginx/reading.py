@@ -217,6 +217,8 @@ def _note_the_rest(
                 imported.note(
                     each, f"the code of `{each.name}` is not read, and may refuse requests"
                 )
+        elif each.name == "access_log" and any(own.startswith("if=") for own in each.args):
+            imported.note(each, "this log leaves out requests that the limits may have counted")
         elif (
             each.name in KINDS and lines is not None and each not in used and zones.setting_of(each)
         ):
