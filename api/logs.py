@@ -88,7 +88,7 @@ def open_logs(
             Path(store) if store else None,
             policies=[own] if policy or limits_only else [],
             options=options,
-            time_range=parse_range(since, until, timezone),
+            time_range=parse_range(since, until, timezone or own.logs.timezone),
             limits_only=limits_only,
         )
         snapshot = of_caller(stack.enter_context(opening), own, caller)

@@ -19,8 +19,7 @@ def inputs_of(source: LogOptions, *policies: Policy | None) -> Iterator[str | Pa
     """Every file that the command reads, however it was named."""
     yield from (each.name for each in find_logs([e for e in source.files if "://" not in e]))
     yield from (file for each in policies if each for file in each.files)
-    formats = source.log_format or ()
-    yield from [formats] if isinstance(formats, str) else formats
+    yield from source.log_format or ()
 
 
 def check_writable(

@@ -19,6 +19,7 @@ from gateaudit.cli import (
     history,
     infer,
     ingest,
+    init,
     maintenance,
     policy,
     query,
@@ -46,6 +47,7 @@ app = typer.Typer(
 )
 for command in (
     dashboard.demo,
+    init.init,
     summary.summary,
     usage.usage,
     why.why,

@@ -31,11 +31,11 @@ def simulation_document(study: Study, *, verbose: bool = False) -> Iterator[Bloc
     simulation = study.simulation
     if study.explanation:
         yield from explanation_blocks(study.explanation)
-        yield from problem_blocks(simulation.problems)
+        yield from problem_blocks(study.problems)
         return
     yield f"Replay of {extent_line(simulation.snapshot)}, under {simulation.policy.name}"
     yield from problem_blocks(study.breaches, "Over budget")
-    yield from problem_blocks(simulation.problems)
+    yield from problem_blocks(study.problems)
     # Whether the figures can be trusted comes before them.
     if study.calibrated.agreement.observed or study.hints:
         own = study.calibrated is simulation

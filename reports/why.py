@@ -87,7 +87,7 @@ def _conduct(client: ClientConduct, refused: int) -> Iterator[str]:
     if client.median_wait_s is not None:
         yield (
             f"It repeated {client.retried:,} of the refused requests, after a median of "
-            f"{lapse(client.median_wait_s)}, and {client.refused_again:,} of those met another refusal."
+            f"{lapse(client.median_wait_s)}; {client.refused_again:,} met another refusal."
         )
     elif client.traceable:
         yield "The log shows no retry of a refused request."

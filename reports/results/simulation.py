@@ -155,7 +155,7 @@ class SimulationResult(LogResult):
         return SimulationResult.model_validate(
             {
                 **LogResult.about(simulation.snapshot),
-                "problems": simulation.problems,
+                "problems": study.problems,
                 "policy": simulation.policy.name,
                 "limited": simulation.limited,
                 "limited_share": simulation.limited_share,

@@ -13,9 +13,10 @@ AT = str(START + 120)
 PER_MINUTE = policy_of({"name": "api", "rate": "5/minute"})
 
 
-def why_of(records, policy=PER_MINUTE, caller="a", at=AT, **options):
+def why_of(records, policy=PER_MINUTE, caller="a", at=AT, coarse=False, **options):
     around = [{"at": each, "caller": "z", "client_ip": "192.0.2.99"} for each in (0, 60, 240)]
-    log = write("log", native(*sorted([*around, *records], key=lambda each: each["at"])))
+    log = native(*sorted([*around, *records], key=lambda each: each["at"]))
+    log = write("log", log.replace('.000"', '"') if coarse else log)
     with gateaudit.open_logs(log, policy=policy, **options) as logs:
         return logs.why(caller, at)
 
@@ -131,7 +132,7 @@ def test_whether_the_client_waited(told, next_at, path, behaved):
 
 def test_whole_seconds_name_the_limit_but_do_not_time_a_retry():
     records = burst([429] + [200] * 5, path="/a", duration_ms=None)
-    why = why_of([each | {"at": 130} for each in records])
+    why = why_of([each | {"at": 130} for each in records], coarse=True)
     assert [(each.limit, each.refused) for each in why.limits] == [("api", 1)]
     assert (why.gateway, why.client.coarse_times, why.client.median_wait_s) == (
         "agrees",
