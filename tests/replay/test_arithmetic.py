@@ -216,9 +216,31 @@ def test_what_each_algorithm_tells_the_rest_of_the_replay():
     assert told("longest_delay_us", algorithm="nginx", rate="2/second", burst=8, delay=3) == 2.5e6
     nginx = algorithm_of(limit_of(algorithm="nginx", rate="1/second"))
     assert nginx.least_quota(HOUR) == 4
-    bucket = {"algorithm": "token_bucket", "rate": "2/second", "burst": 1}
-    assert [each.burst for each in nginx.restatements(limit_of(**bucket))] == [0]
+    bucket = {"algorithm": "token_bucket", "rate": "2/second", "burst": 3}
+    assert [(e.burst, e.nodelay) for e in nginx.restatements(limit_of(**bucket))] == [(2, True)]
+    assert told("longest_delay_us", algorithm="nginx", rate="2/second", burst=8, nodelay=True) == 0
+    assert [e.expire for e in told("restatements", algorithm="haproxy", rate="5/minute")] == [
+        MINUTE
+    ]
     assert not list(nginx.restatements(limit_of(**bucket, clock="seconds")))
+    assert limit_of(algorithm="token_bucket", rate="1/second", burst=1).capacity == 1
     assert limit_of(algorithm="nginx", rate="1/1000s").quota == 1
     with pytest.raises(PolicyError, match="would be 0"):
         limit_of(algorithm="nginx", rate="1/1001s")
+
+
+def test_traefik_forgets_a_key_at_a_whole_second_and_sooner_where_times_are_in_doubt():
+    def is_full_again(at_s, **changes):
+        key = key_of(algorithm="traefik", rate="1/second", burst=9)
+        key.served([0.5] * 9)
+        return key.ask(round(at_s * SECOND), **changes)[1] >= 8
+
+    assert is_full_again(2) and not is_full_again(1.999)
+    assert is_full_again(1.9, slack_us=100_000) and not is_full_again(1.899, slack_us=100_000)
+    assert is_full_again(0.5, slack_us=600_000)
+    assert key_of(algorithm="traefik", rate="6/minute").parameters.expire_us == 11 * SECOND
+
+
+def test_a_buckets_ceiling_holds_what_comes_back_during_the_doubt():
+    ceiling = bounds_of(SECOND, algorithm="token_bucket", rate="2/second", burst=5).ceilings[0]
+    assert Key(ceiling).served([1] * 30) == 7
