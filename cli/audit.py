@@ -9,7 +9,7 @@ import typer
 from gateaudit.cli.choosing import CallerName
 from gateaudit.cli.options import LogOptions, PolicyName, finish, with_shared_options
 from gateaudit.cli.output import Verbose, emit, note, show, write
-from gateaudit.core.errors import FINDINGS, InputError
+from gateaudit.core.errors import CLEAN, FINDINGS, NO_PROOF, InputError
 
 if TYPE_CHECKING:
     from gateaudit.audit.run import Audit
@@ -112,28 +112,30 @@ def audit(
                 write(path, render(result, own_form, verbose=verbose))
             if violations:
                 write(violations, csv_text(result.violations()))
-            refusals = _save_baseline(whole, write_baseline, accept_gaps) if write_baseline else []
+            is_saved = not write_baseline or _save_baseline(whole, write_baseline, accept_gaps)
             if on_stdout in ("text", "json", "markdown"):
                 document = partial(audit_document, result, verbose=verbose)
                 show(on_stdout, document, lambda: AuditResult.of(result))
             else:
                 emit(render(result, on_stdout))
-        finish(result.problems or refusals, failed=result.exit_code == FINDINGS)
+        if result.exit_code == CLEAN and not is_saved:
+            raise typer.Exit(NO_PROOF)
+        finish(result.problems, failed=result.exit_code == FINDINGS)
 
 
-def _save_baseline(result: "Audit", path: Path, accept_gaps: bool) -> list[str]:
-    """Returns what kept it from being written."""
+def _save_baseline(result: "Audit", path: Path, accept_gaps: bool) -> bool:
+    """Returns whether it was written."""
     from gateaudit.audit.new_baseline import baseline_text, gaps_to_accept, reason_not_to_write
     from gateaudit.reports.document import counted
 
     gaps = gaps_to_accept(result)
     if reason := reason_not_to_write(result, path, [] if accept_gaps else gaps):
         note(f"{path} was not written, since this run proves too little: {reason}")
-        return [f"{path} was not written"]
+        return False
     write(path, baseline_text(result, gaps))
     accepted = f", which accepts {counted(len(gaps), 'gap')} in what was checked" if gaps else ""
     note(f"wrote {path}{accepted}; pass it as --baseline to fail only on what is new")
-    return []
+    return True
 
 
 def _destinations(outputs: list[str], form: str | None) -> tuple[dict[Path, str], str]:

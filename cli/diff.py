@@ -41,7 +41,10 @@ def diff(
     from gateaudit.reports.diff import diff_document
     from gateaudit.reports.questions.changes.comparison import compare, compare_at, failing_on
 
-    if at is None and (len(source.logs or ()) != 2 or source.store):
+    # `source.logs` may have come from the policy, whose two paths are no old and new.
+    if at is None and (
+        len(typer.main.get_current_context().params["logs"] or ()) != 2 or source.store
+    ):
         raise InputError("give two logs, as in `diff OLD NEW`, or the time of a release with --at")
     failing_on(fail_on or ())
     loaded, caller = load_policy(policy), caller_given(caller, source.files)

@@ -1,21 +1,12 @@
 """`gateaudit history`"""
 
-from gateaudit.cli.options import (
-    Format,
-    LogOptions,
-    Narrowing,
-    PolicyName,
-    StoreFolder,
-    with_shared_options,
-)
+from gateaudit.cli.options import Format, LogOptions, PolicyName, with_shared_options
 from gateaudit.cli.output import Verbose, show
-from gateaudit.store.schema import DEFAULT_STORE
 
 
 @with_shared_options
 def history(
-    narrowing: Narrowing,
-    store: StoreFolder = DEFAULT_STORE,
+    source: LogOptions,
     policy: PolicyName = "default",
     verbose: Verbose = False,
     form: Format = "text",
@@ -29,6 +20,6 @@ def history(
     from gateaudit.reports.history import history_document, history_of
 
     loaded = load_policy(policy)
-    with opened(LogOptions(**vars(narrowing), store=store), [loaded]) as (snapshot, _):
+    with opened(source, [loaded]) as (snapshot, _):
         result = history_of(snapshot, loaded)
         show(form, lambda: history_document(result, verbose=verbose), lambda: result)

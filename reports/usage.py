@@ -19,7 +19,7 @@ def usage_document(usage: UsageTable, *, verbose: bool = False) -> Iterator[Bloc
     zone = usage.snapshot.zone
     yield f"Use by {usage.by} and {usage.per} ({zone}): {extent_line(usage.snapshot, zone)}"
     yield from (Item("Note:", each) for each in caveats(usage))
-    most = max(_MOST_ROWS // max(len(usage.periods), 1), _LEAST_ROWS_A_PERIOD)
+    most = max(_MOST_ROWS // max(usage.periods_in_use, 1), _LEAST_ROWS_A_PERIOD)
     if rows := usage.leading(_ALL if verbose else most):
         yield from ("", _table(usage, rows, verbose))
     if any(each["others"] > 1 for each in rows):
@@ -46,7 +46,10 @@ def caveats(usage: UsageTable) -> list[str]:
             gaps.append([each.since, each.until])
     times = [stretch(since, until, usage.snapshot.zone) for since, until in gaps]
     names = listing([each.period for each in partial])
-    return [f"the logs cover only part of {names}. Missing: {listing(times)}", *usage.notes]
+    return [
+        f"incomplete, as the logs do not cover the whole of {names}. Missing: {listing(times)}",
+        *usage.notes,
+    ]
 
 
 def quota_line(quota: Outlook, zone: tzinfo) -> str:

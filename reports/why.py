@@ -20,6 +20,8 @@ def why_document(why: WhyResult, zone: tzinfo) -> Iterator[Block]:
         yield (
             f"No rate limit refused any of its {sent}." if why.requests else "No request is logged."
         )
+    if why.requests and not why.complete:
+        yield "The logs cover only part of this minute."
     yield from _failures(why)
     if why.nearest_refusal:
         yield f"Its nearest refusal was at {moment(why.nearest_refusal, zone)}."

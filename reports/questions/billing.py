@@ -55,6 +55,7 @@ class UsageTable:
     def __init__(self, snapshot: Snapshot, policy: Policy, per: Per, by: By) -> None:
         self.snapshot, self.policy, self.per, self.by = snapshot, policy, per, by
         self.periods, slots = periods_of(snapshot, per)
+        self.periods_in_use = len(set(slots.values()))
         self.problems = list(health_of(snapshot).problems)
         self.notes = list(_doubts(View(snapshot, policy)))
         self.quotas: list[Outlook] = []

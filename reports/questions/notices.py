@@ -1,6 +1,7 @@
 """The few things in a log that deserve a look, each with the command that goes deeper."""
 
 import ipaddress
+import re
 import shlex
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from datetime import datetime, timedelta
 from gateaudit.audit.choosing import ROUTE
 from gateaudit.core.sql import Row, Table, column, literal, private, when
 from gateaudit.core.times import from_us
+from gateaudit.policies.default_file import default_policy
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import NO_NAME, View
 from gateaudit.reports.document import Percent, counted
@@ -64,9 +66,10 @@ def notices(evidence: Evidence, reading: Sequence[str]) -> list[Notice]:
 
 def reading_arguments(policy: Policy, logs: Sequence[str] | None, **options: object) -> list[str]:
     """With which a command reads the same requests. `options` are named as in `open_logs`."""
-    # Standard input cannot be read a second time.
-    words = [] if options.get("store") else ["LOG" if each == "-" else each for each in logs or ()]
-    words += [] if policy.name in ("default", "gateaudit.yaml") else ["--policy", policy.name]
+    # Standard input cannot be read a second time, and a URL may hold a credential.
+    words = ["LOG" if re.match(r"-$|\w+://.*[@?]", each) else each for each in logs or ()]
+    words = [] if options.get("store") else words
+    words += [] if policy.name == default_policy() else ["--policy", policy.name]
     for name in ("store", "log_format", "timezone", "trusted_proxies", "since", "until"):
         given = options.get(name)
         for each in given if isinstance(given, list | tuple) else [given]:

@@ -28,7 +28,7 @@ class Period:
 
 
 def periods_of(snapshot: Snapshot, per: Per) -> tuple[list[Period], dict[int, int]]:
-    """Those from the logs' start to their end, and the position of each slot's that is in use."""
+    """Those of the range, or else of the logs; and for each slot in use, its period's position."""
     zone, everyone = snapshot.zone, snapshot.everyone
 
     def first_day(moment_us: int) -> date:
@@ -43,7 +43,11 @@ def periods_of(snapshot: Snapshot, per: Per) -> tuple[list[Period], dict[int, in
     slots = snapshot.database.arrow(f"SELECT DISTINCT time_us // {SLOT_US} FROM traffic")[0]
     day_of = {slot: first_day(slot * SLOT_US) for slot in slots.to_pylist()}
     days = set(day_of.values())
-    if ends := [first_day(each) for span in usual_spans(everyone).values() for each in span]:
+    asked = snapshot.time_range
+    ends = [first_day(each) for span in usual_spans(everyone).values() for each in span]
+    ends += [first_day(asked.span[0])] if asked.since else []
+    ends += [first_day(asked.span[1] - 1)] if asked.until else []
+    if everyone.requests:
         # A period without a single request may be one whose log is missing.
         day = min(ends)
         while day <= max(ends):

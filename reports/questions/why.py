@@ -71,6 +71,8 @@ def why(snapshot: Snapshot, policy: Policy, at: str | datetime | None = None) ->
             judged = _judged(counts["refused"], *verdicts.result())
         if counts["refused"] > sum(each["refused"] for each in limits):
             problems = [*problems, *_misfits(everyone)]
+            if policy.left_out and not judged["served_beyond_limit"]:
+                judged = {"gateway": "cannot_tell"}
     elif counts["refused"] + counts["doubtful"]:
         lack = f"the policy {policy.name} has no limits, so none can be named"
         problems = [*problems, f"{lack}: give --policy, or find them with `gateaudit infer`"]
@@ -86,6 +88,9 @@ def why(snapshot: Snapshot, policy: Policy, at: str | datetime | None = None) ->
             "caller": chosen.caller,
             "since": from_us(since_us),
             "until": from_us(since_us) + timedelta(minutes=1),
+            "complete": not any(
+                e.leaves_out(since_us, since_us + MINUTE) for e in uncovered(around)
+            ),
             "policy": policy.name,
             "limits": limits,
             "unexplained": counts["refused"] - sum(each["refused"] for each in limits),
@@ -139,13 +144,13 @@ def _judged(refused: int, premature: RuleResult, unenforced: RuleResult) -> Row:
 
 
 def _misfits(view: View) -> list[str]:
-    """A limit that the log cannot feed matters only if some refusal is left unexplained."""
+    """A limit that cannot be replayed matters only if some refusal is left unexplained."""
     traffic = logged_traffic(view)
     try:
         refuse_unfit_log(traffic, view.policy, bind(traffic, view.policy))
     except PolicyError as error:
         return [str(error)]
-    return []
+    return [f"the limit at {each} is not replayed" for each in view.policy.left_out]
 
 
 def _refusing(everyone: View, is_own: Sql, during: Sql, until_us: int) -> list[Row]:

@@ -55,6 +55,8 @@ class WhyResult(Outcomes, LogResult):
     caller: str
     since: datetime
     until: datetime
+    complete: bool
+    """Whether the logs cover the whole minute."""
     policy: str
     limits: list[RefusingLimit]
     """Those that refused the caller, the one that did so most first."""

@@ -118,3 +118,11 @@ def test_a_log_that_begins_to_name_its_limiter_has_not_changed():
     unnamed = [{k: v for k, v in e.items() if not k.endswith("_status")} for e in shop.records()]
     old = write("old.log", "".join(f"{json.dumps(each)}\n" for each in unnamed))
     assert gateaudit.diff(old, shop.LOG).changes == []
+
+
+def test_a_policys_two_logs_are_not_taken_for_old_and_new():
+    write(
+        "gateaudit.yaml",
+        f"logs: {{paths: [{write('a', native({}))}, {write('b', native({'at': 9}))}]}}",
+    )
+    assert "give two logs" in cli("diff").err and cli("diff", "a", "b").code == 0

@@ -37,7 +37,7 @@ def test_the_shop_adds_up():
     assert {n: int(e["refused"]) for n, e in rows.items() if e["refused"] != "0"} == shop.REFUSALS
     assert {n for n, e in rows.items() if float(e["peak_share"] or 0) > 1} == set(shop.REFUSALS)
     assert sum(int(each["errors"]) for each in rows.values()) == 13
-    assert "only part of 2027-01-02" in table.err and shop.fits_a_terminal(cli(*given).out)
+    assert "the whole of 2027-01-02" in table.err and shop.fits_a_terminal(cli(*given).out)
 
 
 @pytest.mark.parametrize(
@@ -76,9 +76,19 @@ DAYS = [every(120, *ends) for ends in itertools.pairwise(MARCH)]
         ([DAYS[0] + DAYS[2]], {}, [True, False, True]),
         ([DAYS[0][:300], DAYS[0][320:]], {}, [False]),
         (DAYS, {"since": "2026-03-02T00:00:01", "until": "2026-03-04"}, [False, True]),
+        (DAYS[1:2], {"since": "2026-03-01", "until": "2026-03-04"}, [False, True, False]),
         ([[e for day in DAYS for e in day[240:540]]], {}, [False, True, True, False]),
     ],
-    ids=["all", "ends", "a lost file", "joined", "a short gap", "a range", "office hours"],
+    ids=[
+        "all",
+        "ends",
+        "a lost file",
+        "joined",
+        "a short gap",
+        "a range",
+        "a wider range",
+        "office hours",
+    ],
 )
 def test_it_says_which_periods_are_not_whole(files, options, whole):
     assert [each.complete for each in usage_of(*files, **options).periods] == whole
