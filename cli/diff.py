@@ -11,12 +11,24 @@ from gateaudit.cli.output import Verbose, show
 from gateaudit.core.errors import FINDINGS, InputError
 
 
+def _or_two_logs(context: typer.Context, at: str | None) -> str | None:
+    """Checked here, as typed: the two paths of a policy's `logs` are no old and new."""
+    has_two = len(context.params.get("logs") or ()) == 2 and not context.params.get("store")
+    if at is None and not has_two and not context.resilient_parsing:
+        raise InputError("give two logs, as in `diff OLD NEW`, or the time of a release with --at")
+    return at
+
+
 @with_shared_options
 def diff(
     source: LogOptions,
     at: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="The release, within one set of logs or a store."),
+        typer.Option(
+            metavar="TIME",
+            callback=_or_two_logs,
+            help="The release, within one set of logs or a store.",
+        ),
     ] = None,
     policy: PolicyName = "default",
     fail_on: Annotated[
@@ -41,11 +53,6 @@ def diff(
     from gateaudit.reports.diff import diff_document
     from gateaudit.reports.questions.changes.comparison import compare, compare_at, failing_on
 
-    # `source.logs` may have come from the policy, whose two paths are no old and new.
-    if at is None and (
-        len(typer.main.get_current_context().params["logs"] or ()) != 2 or source.store
-    ):
-        raise InputError("give two logs, as in `diff OLD NEW`, or the time of a release with --at")
     failing_on(fail_on or ())
     loaded, caller = load_policy(policy), caller_given(caller, source.files)
     with ExitStack() as stack:

@@ -1,20 +1,20 @@
 """An audit as a document for people: the verdict, what to do, and then the evidence."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from gateaudit.audit.findings import MOST_EXAMPLES, MOST_FINDINGS, Example, Finding
 from gateaudit.audit.rules.base import Rule
 from gateaudit.audit.run import Audit
 from gateaudit.audit.verdicts import RuleResult
 from gateaudit.core.sql import Row
-from gateaudit.policies.rule_settings import SEVERITIES
-from gateaudit.reports.document import Block, Heading, Item, Table, counted
+from gateaudit.policies.rule_settings import SEVERITIES, Severity
+from gateaudit.reports.document import Block, Heading, Item, Table, counted, first_to_fit
 from gateaudit.reports.store import extent_line, problem_blocks, rejected_blocks
 from gateaudit.reports.wording import listing, stretch
 
-_SHOWN_FINDINGS = 3
 _ORDER = ("fail", "known, not_checked", "not_checked", "known", "pass", "nothing to check")
 _COUNTED_AS = {
     "fail": "with findings",
@@ -24,6 +24,25 @@ _COUNTED_AS = {
     "pass": "passed",
     "nothing to check": "had nothing to check",
 }
+
+
+class _Depth(NamedTuple):
+    findings: int
+    """Of each rule."""
+    details: int
+    """The lines under each finding."""
+    folded: tuple[Severity, ...] = ()
+    """Such rules share a line, unless they fail the run."""
+
+
+_ALL = _Depth(MOST_FINDINGS, 1 + MOST_EXAMPLES)
+_BRIEF = [
+    _Depth(3, 2, ("info",)),
+    _Depth(3, 1, ("info",)),
+    _Depth(3, 0, ("info",)),
+    _Depth(3, 0, ("info", "warning")),
+    _Depth(1, 0, ("info", "warning")),
+]
 
 
 def _headline(
@@ -73,11 +92,16 @@ def rule_counts(audit: Audit) -> str:
     return ", ".join(f"{count:,} {label}" for label, count in counts.items())
 
 
-def audit_document(audit: Audit, *, verbose: bool = False) -> Iterator[Block]:
+def audit_document(audit: Audit, *, verbose: bool = False) -> list[Block]:
+    return first_to_fit(_blocks(audit, each) for each in ([_ALL] if verbose else _BRIEF))
+
+
+def _blocks(audit: Audit, depth: _Depth) -> Iterator[Block]:
+    verbose = depth is _ALL
     yield Heading(audit.verdict.headline)
     yield f"{extent_line(audit.snapshot)}, under {audit.policy.name}"
     yield from problem_blocks(audit.problems)
-    yield from _findings(audit, verbose)
+    yield from _findings(audit, depth)
     if audit.verdict.only_new and not verbose:
         return
     yield from _gaps(audit, verbose)
@@ -92,27 +116,28 @@ def audit_document(audit: Audit, *, verbose: bool = False) -> Iterator[Block]:
         yield f"Skipped: {', '.join(audit.skipped)}"
 
 
-def _findings(audit: Audit, verbose: bool) -> Iterator[Block]:
-    most, examples = (MOST_FINDINGS, MOST_EXAMPLES) if verbose else (_SHOWN_FINDINGS, 1)
-    new, folded = (each for each in audit.findings if each.state == "new"), []
+def _findings(audit: Audit, depth: _Depth) -> Iterator[Block]:
+    new, verbose = (each for each in audit.findings if each.state == "new"), depth is _ALL
+    folded = defaultdict(list)
     for rule_id, group in groupby(new, lambda each: each.rule):
-        findings, result = list(group)[:most], audit.rules[rule_id]
-        if result.severity == "info" and not verbose and not audit.verdict.fails(result):
-            about = listing(
-                list(dict.fromkeys(each.subject for each in findings)), 2, result.new_findings
-            )
-            folded.append(f"{rule_id} ({about})")
+        findings, result = list(group), audit.rules[rule_id]
+        if result.severity in depth.folded and not audit.verdict.fails(result):
+            subjects = list(dict.fromkeys(each.subject for each in findings))
+            total = result.new_findings if result.new_findings > len(findings) else None
+            folded[result.severity].append(f"{rule_id} ({listing(subjects, 2, total)})")
             continue
         yield Heading(f"{rule_id}: {findings[0].title} ({findings[0].side})")
         yield Item("Fix:", findings[0].remedy)
-        for each in findings:
-            news = f" ({audit.news[each.fingerprint]})" if audit.news else ""
-            yield Item(each.severity, headline(each) + news, details(each)[: 1 + examples])
-        if more := result.new_findings - len(findings):
+        for each in findings[: depth.findings]:
+            facts = [audit.news[each.fingerprint]] if audit.news else []
+            facts += [] if depth.details else [counted(each.count, "request")]
+            text = headline(each) + (f" ({'; '.join(facts)})" if facts else "")
+            yield Item(each.severity, text, details(each)[: depth.details])
+        if (more := result.new_findings - depth.findings) > 0:
             option = "--violations lists every hit" if verbose else "--verbose lists them"
             yield Item("…", f"and {more:,} more; {option}")
-    if folded:
-        yield from ("", f"Info: {'; '.join(folded)}")
+    yield from [""] if folded else []
+    yield from (f"{severity.capitalize()}: {'; '.join(each)}" for severity, each in folded.items())
     if verbose and (known := [each for each in audit.findings if each.state != "new"]):
         yield Heading("In the baseline or waived")
         yield from (Item(e.rule + ":", headline(e), details(e)[:1]) for e in known)

@@ -12,6 +12,9 @@ from gateaudit.reports.escaping import markdown, printable
 WIDTH = 100
 """Prose is wrapped to this. Tables and single words are never broken."""
 
+_SCREEN_LINES = 38
+"""A terminal of 40 lines also has the prompt, and may have a note."""
+
 _COLOURS = {
     "error": 31,
     "fail": 31,
@@ -158,6 +161,15 @@ def to_text(document: Document, *, colour: bool = False) -> str:
         else:
             lines += _wrapped(block, "", "  ")
     return "\n".join(lines).strip("\n") + "\n"
+
+
+def first_to_fit(documents: Iterable[Document]) -> list[Block]:
+    """Of ever shorter forms of a report, the first that fits a screen, or else the last."""
+    blocks: list[Block] = []
+    for document in documents:
+        if to_text(blocks := list(document)).count("\n") <= _SCREEN_LINES:
+            break
+    return blocks
 
 
 def to_markdown(document: Document) -> str:

@@ -60,7 +60,8 @@ def simulation_document(study: Study, *, verbose: bool = False) -> Iterator[Bloc
     most = SHOWN_ROWS if verbose else _BRIEF_ROWS
     if study.plan:
         yield from _plan_blocks(study.plan, most)
-    yield from _breakdowns(study, verbose)
+    if verbose or not (study.plan and study.forecast):
+        yield from _breakdowns(study, verbose)
     yield from forecast_blocks(study)
 
 
@@ -75,8 +76,9 @@ def _breakdowns(study: Study, verbose: bool) -> Iterator[Block]:
         requests="requests",
         limited="refused",
     )
-    # A plan has just listed the callers that matter.
-    if not simulation.limited + simulation.delayed or (study.plan and not verbose):
+    # A plan and a forecast list the callers that matter themselves.
+    is_told = not verbose and (study.plan or study.forecast)
+    if not simulation.limited + simulation.delayed or is_told:
         return
     counts = {"limited": "refused"} | ({"delayed": "delayed"} if simulation.delayed else {})
     affected = [row for row in study.clients[:most].to_pylist() if row["limited"] + row["delayed"]]

@@ -5,7 +5,16 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from gateaudit.core.units import SECOND, format_duration
-from gateaudit.reports.document import Block, Code, Heading, Item, Percent, Table, counted, to_text
+from gateaudit.reports.document import (
+    Block,
+    Code,
+    Heading,
+    Item,
+    Percent,
+    Table,
+    counted,
+    first_to_fit,
+)
 from gateaudit.reports.questions.notices import name_of
 from gateaudit.reports.results.base import Outcomes
 from gateaudit.reports.results.summary import SummaryResult
@@ -13,8 +22,6 @@ from gateaudit.reports.store import extent_line, problem_blocks
 from gateaudit.reports.wording import lapse, moment, shortened, size
 from gateaudit.store.snapshot import Snapshot
 
-SCREEN_LINES = 38
-"""A terminal of 40 lines also has the prompt, and may have a note."""
 _MOST_ROWS, _LEAST_ROWS, _VERBOSE_ROWS = 7, 4, 25
 _MOST_STATUSES = 6
 _LEVELS = " ▁▂▃▄▅▆▇█"
@@ -30,11 +37,8 @@ def summary_document(
     if verbose:
         return list(_blocks(snapshot, summary, _VERBOSE_ROWS, notices))
     sizes = [(rows, notices) for rows in range(_MOST_ROWS, _LEAST_ROWS - 1, -1)]
-    for rows, shown in [*sizes, *((_LEAST_ROWS, n) for n in range(notices - 1, 1, -1))]:
-        blocks = list(_blocks(snapshot, summary, rows, shown))
-        if to_text(blocks).count("\n") <= SCREEN_LINES:
-            break
-    return blocks
+    sizes += [(_LEAST_ROWS, shown) for shown in range(notices - 1, 1, -1)]
+    return first_to_fit(_blocks(snapshot, summary, *each) for each in sizes)
 
 
 def _blocks(snapshot: Snapshot, summary: SummaryResult, rows: int, notices: int) -> Iterator[Block]:
