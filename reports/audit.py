@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from gateaudit.audit.findings import MOST_EXAMPLES, MOST_FINDINGS, Example, Finding
 from gateaudit.audit.rules.base import Rule
 from gateaudit.audit.run import Audit
 from gateaudit.audit.verdicts import RuleResult
+from gateaudit.core.errors import FINDINGS
 from gateaudit.core.sql import Row
 from gateaudit.policies.rule_settings import SEVERITIES, Severity
 from gateaudit.reports.document import Block, Heading, Item, Table, counted, first_to_fit
@@ -41,7 +42,6 @@ _BRIEF = [
     _Depth(3, 1, ("info",)),
     _Depth(3, 0, ("info",)),
     _Depth(3, 0, ("info", "warning")),
-    _Depth(1, 0, ("info", "warning")),
 ]
 
 
@@ -100,8 +100,9 @@ def _blocks(audit: Audit, depth: _Depth) -> Iterator[Block]:
     verbose = depth is _ALL
     yield Heading(audit.verdict.headline)
     yield f"{extent_line(audit.snapshot)}, under {audit.policy.name}"
-    yield from problem_blocks(audit.problems)
-    yield from _findings(audit, depth)
+    # What decided the verdict comes first.
+    parts = [problem_blocks(audit.problems), _findings(audit, depth)]
+    yield from chain(*(reversed(parts) if audit.exit_code == FINDINGS else parts))
     if audit.verdict.only_new and not verbose:
         return
     yield from _gaps(audit, verbose)
@@ -111,7 +112,7 @@ def _blocks(audit: Audit, depth: _Depth) -> Iterator[Block]:
         rows = [(n, r.severity, r.label, r.violations, coverage(r)) for n, r in worst_first(audit)]
         yield Table(("rule", "severity", "status", "violations", "checked"), rows)
     else:
-        yield from ("", f"Rules: {rule_counts(audit) or 'none ran'}. --verbose shows all.")
+        yield from ("", f"Rules: {rule_counts(audit) or 'none ran'}. See --verbose.")
     if audit.skipped:
         yield f"Skipped: {', '.join(audit.skipped)}"
 
