@@ -169,12 +169,12 @@ class IdempotencyDuplicate(Rule):
             f"""
             SELECT id, first_value(file || ':' || line) OVER uses AS first_use
             FROM (
-                SELECT *, {case(zip(is_one, identities, strict=True)).cast("VARCHAR")} AS operation
+                SELECT *, {case(zip(is_one, identities, strict=True)).cast("VARCHAR")} AS operation_key
                 FROM {view}
                 WHERE {resource.is_not_null() & is_success(view) & has_caller}
             )
-            WHERE operation IS NOT NULL
-            WINDOW uses AS (PARTITION BY caller_id, {SAME_URL}, operation ORDER BY time_us, id)
+            WHERE operation_key IS NOT NULL
+            WINDOW uses AS (PARTITION BY caller_id, {SAME_URL}, operation_key ORDER BY time_us, id)
             QUALIFY {resource} <> first_value({resource}) OVER uses
             """,
         )
