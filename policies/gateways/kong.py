@@ -13,6 +13,7 @@ from gateaudit.policies.gateways.building import (
     equals,
     fits,
     hosts,
+    in_networks,
     starts_with,
 )
 from gateaudit.policies.gateways.conditions import (
@@ -41,7 +42,9 @@ _PLUGINS = {"rate-limiting": "kong", "rate-limiting-advanced": "kong-advanced"}
 _UNITS = WINDOWS["kong"]
 _SCOPES = ("consumer", "consumer_group", "route", "service")
 _AUTHENTICATES = re.compile(r"[\w-]+-auth(?:-enc|-advanced)?|jwt|oauth2[\w-]*|openid-connect")
-_OTHER_LIMITERS = re.compile(r"rate-?limit|service-protection|request-termination|pre-function")
+_OTHER_LIMITERS = re.compile(
+    r"rate-?limit|service-protection|pre-function|^acl$|bot-detection|request-(?:term|size|valid)"
+)
 
 
 def is_kong(documents: Sequence[Node]) -> bool:
@@ -169,8 +172,27 @@ class _Config:
             entries.append((ALWAYS if names is None else equals(CALLER, names), plugin))
         return first_match(entries)
 
+    def passing(self, route: dict[str, str]) -> Condition:
+        """The requests that get past the plugins which run before any limit."""
+        own = (e for e in self.plugins[::-1] if e.is_on(route) and set(e.scope) <= set(route))
+        return both(*map(_let_through, {each.name: each for each in own}.values()))
+
     def authentication(self, route: dict[str, str]) -> list[_Plugin]:
         return [e for e in self.plugins if _AUTHENTICATES.fullmatch(e.name) and e.is_on(route)]
+
+
+def _let_through(plugin: _Plugin) -> Condition:
+    config = plugin.config
+    if plugin.name == "cors" and not config["preflight_continue"].flag():
+        return negated(equals(METHOD, ["OPTIONS"]))
+    if plugin.name == "ip-restriction":
+        allowed, denied = (
+            (config[a] or config[b]).texts
+            for a, b in (("allow", "whitelist"), ("deny", "blacklist"))
+        )
+        return both(in_networks(allowed) if allowed else ALWAYS, negated(in_networks(denied)))
+    is_strict = _AUTHENTICATES.fullmatch(plugin.name) and not config["anonymous"]
+    return negated(TURNED_AWAY) if is_strict else ALWAYS
 
 
 def _header_is(name: str, values: list[str]) -> Condition:
@@ -191,8 +213,12 @@ def import_kong(documents: Sequence[Node], imported: Imported) -> None:
             except InexpressibleError as reason:
                 imported.leave_out(plugin.node, f"this `{name}` has {reason}")
     for plugin in (each for each in config.plugins if each.name not in _PLUGINS):
-        if "limit" in plugin.name and _OTHER_LIMITERS.search(plugin.name):
+        if "rate" in plugin.name and _OTHER_LIMITERS.search(plugin.name):
             imported.leave_out(plugin.node, f"the plugin `{plugin.name}`")
+        elif plugin.name == "cors" and _let_through(plugin) != ALWAYS:
+            imported.note(
+                plugin.node, "every OPTIONS is taken to be a preflight that `cors` answers"
+            )
         elif _OTHER_LIMITERS.search(plugin.name):
             imported.note(
                 plugin.node, f"the plugin `{plugin.name}` is not read, and may refuse requests"
@@ -200,6 +226,8 @@ def import_kong(documents: Sequence[Node], imported: Imported) -> None:
 
 
 def _add(plugin: _Plugin, runs: list[Condition], config: _Config, imported: Imported) -> None:
+    if plugin.node["condition"] or plugin.node["ordering"]:
+        raise InexpressibleError("a `condition` or an `ordering`")
     windows = list(_windows(plugin, imported))
     countings = list(_countings(plugin, runs, config))
     if not countings:
@@ -281,10 +309,7 @@ def _countings(
     def on(kind: str = "", name: str = "") -> Condition:
         entries = []
         for (when, route), own in zip(config.routes, runs, strict=True):
-            # Authentication runs first, so what it turns away is never counted.
-            checks = config.authentication(route)
-            is_strict = checks and not any(each.config["anonymous"] for each in checks)
-            own = both(own, negated(TURNED_AWAY)) if is_strict else own
+            own = both(own, config.passing(route)) if own != NEVER else own
             entries.append((when, own if route.get(kind, "") == name else NEVER))
         return chosen_where(entries)
 

@@ -87,6 +87,7 @@ def _choices(action: Node, route: Route) -> list[Descriptor]:
         "remote_address": IP,
         "destination_cluster": route.node["route"]["cluster"].text,
     }
+    fixed |= {"source_cluster": route.cluster} if route.cluster else {}
     for key in (each for each in fixed if each in action):
         return [adding(action[key], key, fixed[key])]
     raise InexpressibleError(f"the action `{next(iter(action.pairs), '')}`")

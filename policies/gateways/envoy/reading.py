@@ -46,7 +46,9 @@ def import_envoy(documents: Sequence[Node], imported: Imported, server: str | No
             imported.leave_out(
                 manager, "whatever its routes set, since they are not in these files"
             )
-        routes = Routes(table or manager["route_config"], imported)
+        routes = Routes(
+            table or manager["route_config"], imported, documents[0]["node"]["cluster"].text
+        )
         services = _add_filters(manager["http_filters"].items, routes, services, imported)
     for service in services:
         add_service_limits(

@@ -35,6 +35,8 @@ class Route:
     """False for requests that fit no route."""
     host: Node
     table: Node
+    cluster: str
+    """That of Envoy itself, if the config names it."""
 
     def config_for(self, http_filter: Node) -> Node | None:
         """The most specific one replaces the others. None if the filter is off here."""
@@ -50,11 +52,12 @@ def unwrapped(config: Node) -> Node:
 
 
 class Routes:
-    def __init__(self, table: Node, imported: Imported) -> None:
+    def __init__(self, table: Node, imported: Imported, cluster: str = "") -> None:
+        self._cluster = cluster
         self._imported, nothing = imported, Node(table.file, table.line)
-        self._unrouted = Route(nothing, nothing, table)
+        self._unrouted = Route(nothing, nothing, table, cluster)
         self._hosts = {
-            host: [*self._entries(host, table), (ALWAYS, Route(nothing, host, table))]
+            host: [*self._entries(host, table), (ALWAYS, Route(nothing, host, table, cluster))]
             for host in table["virtual_hosts"].items
         }
 
@@ -67,7 +70,7 @@ class Routes:
             self._imported.leave_out(host["matcher"], "the routes under a `matcher`")
         for route in host["routes"].items:
             try:
-                yield _matching(route["match"]), Route(route, host, table)
+                yield _matching(route["match"]), Route(route, host, table, self._cluster)
             except InexpressibleError as reason:
                 has_own = route["typed_per_filter_config"] or route["route"]["rate_limits"]
                 text = f"a route with {reason}; its requests are taken to go to a later one"

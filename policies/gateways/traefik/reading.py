@@ -90,6 +90,9 @@ def import_traefik(documents: Sequence[Node], imported: Imported, read: Read) ->
     made: dict[str, list[ImportedLimit]] = {name: [] for name in limiters}
     for router in routers:
         when = _reaching(router, routers, limiters) if set(router.chain) & set(limiters) else ALWAYS
+        if [each for each in router.chain if "rateLimit" in limiters.get(each, ())][1:]:
+            text = "a request that one limit delays is taken to meet the next at once"
+            imported.note(router.node, text)
         for name in router.chain:
             if name in limiters:
                 made[name] += _add(name, limiters[name], router, when, imported)
