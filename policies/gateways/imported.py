@@ -9,12 +9,17 @@ from typing import Any, NamedTuple, Protocol
 
 from gateaudit.core.errors import PolicyError
 from gateaudit.core.nginx_config import Span
-from gateaudit.ingest.capture.callers import API_KEY_HEADERS
-from gateaudit.policies.gateways.conditions import ALWAYS, Condition
+from gateaudit.policies.gateways.conditions import ALWAYS, Condition, tests_in
 from gateaudit.policies.gateways.hiding import masked
-from gateaudit.policies.gateways.values import Subject
+from gateaudit.policies.gateways.values import CALLER, Subject
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.model import Gateway, Policy
+
+# Any other header may be a credential, which a caller's name would show.
+_NAMES_SOMEONE = (
+    r"(?i)[:_-](?:tenant|user|username|sub|customer|account|org|organi[sz]ation|team|consumer"
+    r"|company|project|(?:client|app)(?=[_-]))(?:[_-](?:id|name))?$"
+)
 
 
 class Placed(Protocol):
@@ -94,15 +99,15 @@ class Imported:
             self.notes.append(note)
 
     def name_callers(self) -> None:
-        """What the limits count by is what reports should call a caller."""
-        keys = [each.settings["key"] for each in self.limits if each.settings.get("enabled", True)]
-        own = [each for each in keys if re.match("header:|field:", str(each))]
-        usual = "|".join([*API_KEY_HEADERS, "authorization"])
-        others = (
-            r"forwarded|\bip\b|_ip\b|addr|agent|refer|origin|cookie|scheme|port|country|limit|key"
-        )
-        if own and not re.search(f"(?i):({usual})$|{others}", origin := max(own, key=own.count)):
-            self.identity["caller"] = origin
+        """Where the limits count by one name, that is what reports should call a caller."""
+        limits = [each for each in self.limits if each.settings.get("enabled", True)]
+        keys = {str(each.settings["key"]) for each in limits}
+        keys |= {
+            str(e.subject) for own in limits for e in tests_in(own.when) if e.subject == CALLER
+        }
+        own = [each for each in keys if re.match("header:|field:|caller|token", each)]
+        if len(own) == 1 and re.search(_NAMES_SOMEONE, own[0]):
+            self.identity["caller"] = own[0]
 
     def free_name(self, *wishes: str) -> str:
         """The first that no limit has yet, in letters that `--set` can take."""

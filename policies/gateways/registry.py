@@ -28,7 +28,8 @@ def import_config(
     """The first file tells the gateway. `server` is a name or a port, for a log of that alone."""
     reader = cache(read or (lambda path: read_text(path, PolicyError)))
     text = reader(paths[0])
-    if is_nginx(text) and not _is_structured(text):
+    is_dump = "\n# configuration file " in text
+    if is_nginx(text) and (is_dump or not _is_structured(text)):
         imported = import_nginx(paths, reader, server)
     elif is_haproxy(text) and not _is_structured(text):
         imported = import_haproxy(paths, reader)

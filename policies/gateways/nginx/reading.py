@@ -64,7 +64,8 @@ def import_nginx(paths: Sequence[Path], read: Read, server: str | None) -> Impor
         }
         applied |= _add_limits(zone, _by_source(own, lines), lines, definitions)
     _stack(imported.limits)
-    _note_the_rest(config, imported, lines if not server else None, zones)
+    used = {line for each in applied.values() for line in each}
+    _note_the_rest(config, imported, None if server else used, zones)
     imported.restructure = Additions(config, servers, zones, applied, definitions)
     return imported
 
@@ -203,11 +204,10 @@ def _stack(limits: list[ImportedLimit]) -> None:
 
 
 def _note_the_rest(
-    config: NginxConfig, imported: Imported, lines: Lines | None, zones: Zones
+    config: NginxConfig, imported: Imported, used: set[Directive] | None, zones: Zones
 ) -> None:
     for include in config.missing:
         imported.note(include, f"cannot read the include {include.args[0]}")
-    used = {line for each in (lines or {}).values() for line in each}
     text = " ".join(" ".join(each.args) for each in walk(config.directives) if each.name in KINDS)
     for each in walk(config.directives):
         if _CODE.fullmatch(each.name):
@@ -220,9 +220,11 @@ def _note_the_rest(
         elif each.name == "access_log" and any(own.startswith("if=") for own in each.args):
             imported.note(each, "this log leaves out requests that the limits may have counted")
         elif (
-            each.name in KINDS and lines is not None and each not in used and zones.setting_of(each)
+            each.name in KINDS and used is not None and each not in used and zones.setting_of(each)
         ):
-            imported.note(each, f"this `{each.name}` meets no request that has its key")
+            imported.note(
+                each, f"this `{each.name}` meets no request: none gets past `return` with a key"
+            )
     for zone in (
         e for e in zones.values() if not re.search(rf"(?<![\w-]){re.escape(e.name)}(?![\w-])", text)
     ):

@@ -78,7 +78,7 @@ static_resources:
                 route: {cluster: app}
                 typed_per_filter_config: {local: {disabled: true}}
               - match:
-                  safe_regex: {regex: /pay/[0-9]+}
+                  safe_regex: {regex: "/pay/[0-9]+"}
                   headers: [{name: ":method", string_match: {exact: POST}}]
                 route:
                   rate_limits:
@@ -268,7 +268,9 @@ def test_numbers_go_back_and_nothing_else_changes(config, edits, changes):
 SHARED = """
 _format_version: "3.0"
 services:
-  - {name: a, routes: [{name: a, paths: [/a]}], plugins: [&limit {name: rate-limiting, config: {minute: 5}}]}
+  - name: a
+    routes: [{name: a, paths: [/a]}]
+    plugins: [&limit {name: rate-limiting, config: {minute: 5}}]
   - {name: b, routes: [{name: b, paths: [/b]}], plugins: [*limit]}
 """
 

@@ -81,7 +81,8 @@ def test_a_change_of_config_is_gated(old, new, code):
     # Enforcing what was a dry run refuses callers for the first time.
     after, before = ("one", "other") if "dry_run" in new else ("other", "one")
     policies = ["--policy", f"{after}/nginx.conf", "--against", f"{before}/nginx.conf"]
-    result = cli("simulate", SITE / "access.log.gz", *policies, "--max-newly-limited-callers", 0)
+    budget = ["--max-limited", "40%", "--max-newly-limited-callers", 0]
+    result = cli("simulate", SITE / "access.log.gz", *policies, *budget)
     assert result.code == code, result.err
 
 
