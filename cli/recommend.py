@@ -1,5 +1,6 @@
 """`gateaudit recommend`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,7 +8,7 @@ import typer
 
 from gateaudit.cli.choosing import CallerName
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import note, show, write
+from gateaudit.cli.output import Verbose, note, show, write
 from gateaudit.cli.simulate import Edits
 
 PolicyFile = Annotated[
@@ -33,6 +34,7 @@ def recommend(
     edits: Edits = None,
     output: PolicyFile = None,
     caller: CallerName = None,
+    verbose: Verbose = False,
     form: Format = "text",
 ) -> None:
     """Find the lowest limit that meets a target.
@@ -62,7 +64,8 @@ def recommend(
             finish(health_of(snapshot).problems)
         result = run_recommend(snapshot, loaded, target, limit=limit, per=per)
         outcome = RecommendationResult.of(snapshot, result)
-        show(form, lambda: recommendation_document(snapshot, result), lambda: outcome)
+        document = partial(recommendation_document, snapshot, result, verbose=verbose)
+        show(form, document, lambda: outcome)
         if output:
             write(output, policy_yaml(result.policy, folder=output.parent))
             note(f"wrote {output}")

@@ -46,14 +46,17 @@ def outcome_line(outcome: Outcome) -> str:
     )
 
 
-def recommendation_document(snapshot: Snapshot, recommendation: Recommendation) -> Iterator[Block]:
+def recommendation_document(
+    snapshot: Snapshot, recommendation: Recommendation, *, verbose: bool = False
+) -> Iterator[Block]:
+    in_full = verbose or len(recommendation.advice) == 1
     target = recommendation.target
     goals = [
         f"{share * 100:g}% of {noun}" for noun, share in vars(target).items() if share is not None
     ]
     yield f"The lowest limits that refuse at most {' and '.join(goals)}, on {extent_line(snapshot)}"
     for advice in recommendation.advice:
-        yield from _advice_blocks(advice, recommendation)
+        yield from _advice_blocks(advice, recommendation, in_full)
     if recommendation.capped:
         yield Heading("Capped by today's limit, so their real demand is unknown")
         yield Table.of(
@@ -61,16 +64,20 @@ def recommendation_document(snapshot: Snapshot, recommendation: Recommendation) 
             caller="caller or key",
             observed_limited="refused in the log",
         )
+    if not in_full:
+        yield from ("", "--verbose or --limit NAME shows what other values would refuse.")
 
 
-def _advice_blocks(advice: Advice, recommendation: Recommendation) -> Iterator[Block]:
+def _advice_blocks(
+    advice: Advice, recommendation: Recommendation, in_full: bool
+) -> Iterator[Block]:
     yield Heading(f"{advice.limit.name}: {advice.limit.describe()}")
     yield f"It {outcome_line(advice.outcome)}."
     if advice.today and advice.today_outcome:
         today = advice.today.describe()
         yield f"Today's limit is {today}, and {outcome_line(advice.today_outcome)}."
-    if advice.fitted_early and advice.later:
-        holds = "meets" if advice.later.meets(recommendation.target) else "misses"
+    holds = "meets" if advice.later and advice.later.meets(recommendation.target) else "misses"
+    if advice.fitted_early and advice.later and (in_full or holds == "misses"):
         yield (
             f"Fitted on the first {FITTED_SHARE:.0%} of the time alone, the answer is "
             f"{advice.fitted_early.describe()}. On the rest that {outcome_line(advice.later)}, "
@@ -78,7 +85,8 @@ def _advice_blocks(advice: Advice, recommendation: Recommendation) -> Iterator[B
         )
     rate = advice.limit.rate
     amounts = [rate.with_count(e.quota) if rate else f"{e.quota} at once" for e in advice.curve]
-    yield _curve("limit", list(zip(amounts, advice.curve, strict=True)))
+    if in_full:
+        yield _curve("limit", list(zip(amounts, advice.curve, strict=True)))
     if advice.outliers:
         yield (
             f"{counted(len(advice.outliers), 'outlier')} did not set this answer. With them it is "

@@ -23,6 +23,7 @@ def test_after_init_no_command_needs_options():
         assert cli(command, "--format", "json").json["requests"] == found["requests"]
     counted = cli("query", "SELECT count(*) AS n FROM requests", "--format", "json").json
     assert counted == [{"n": found["requests"]}]
+    assert cli("export", "all.duckdb").out == f"Exported {found['requests']:,} requests\n"
     assert (
         cli("simulate", "--store", ".gateaudit", "--format=json").json["limited"]
         == found["limited"]

@@ -4,6 +4,7 @@ from pathlib import Path
 from gateaudit.audit.loading import load_policy
 from gateaudit.audit.opening import open_snapshot
 from gateaudit.replay.whatif.simulate import prepare
+from gateaudit.store.plan import ReadOptions
 from tests.helpers import cli, native, write
 
 
@@ -28,7 +29,9 @@ def applying(policy, *requests):
     """For each request, the names of the limits that count it. A `?` marks one that may."""
     records = [request(each) if isinstance(each, str) else each for each in requests]
     log = write("requests.log", native(*records))
-    with open_snapshot([log], policies=[policy], limits_only=True) as snapshot:
+    with open_snapshot(
+        [log], policies=[policy], options=ReadOptions("auto"), limits_only=True
+    ) as snapshot:
         traffic, bindings = prepare(snapshot, policy)
         return [
             " ".join(
