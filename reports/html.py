@@ -1,10 +1,12 @@
 """One HTML file that loads nothing and runs no script. Its charts are inline SVG."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 import jinja2
 
+from gateaudit.audit.findings import Finding
 from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.run import Audit
 from gateaudit.audit.verdicts import Outcome
@@ -76,12 +78,11 @@ def _subject(view: View) -> str:
 
 def _in_short(audit: Audit, callers: list[Row], traffic: Row) -> Iterator[str]:
     """For a reader who knows no rule by its name."""
-    worst = {each.rule: each for each in reversed(audit.findings) if each.state == "new"}
+    new = (each for each in audit.findings if each.state == "new")
+    by_rule = [list(group) for _, group in groupby(new, lambda each: each.rule)]
     for severity, label in (("error", "Serious"), ("warning", "Worth fixing")):
-        found = [each for each in reversed(worst.values()) if each.severity == severity]
-        for each in found[:_MOST_IN_SHORT]:
-            example = f"{wording.headline(each)} ({counted(each.count, 'request')})"
-            yield f"{label}: {each.title[:1].lower()}{each.title[1:]}, as with {example}."
+        found = [each for each in by_rule if each[0].severity == severity]
+        yield from (f"{label}: {_in_a_sentence(each)}" for each in found[:_MOST_IN_SHORT])
         if more := len(found[_MOST_IN_SHORT:]):
             yield f"{label}: {counted(more, 'more kind')} of problem, listed below."
     if callers:
@@ -104,3 +105,13 @@ def _in_short(audit: Audit, callers: list[Row], traffic: Row) -> Iterator[str]:
             f"{Percent(traffic[e] / requests)} {text}" for e, text in labels.items() if traffic[e]
         ]
         yield f"Of {counted(requests, 'request')}, {listing(shares) or 'none was served'}."
+
+
+def _in_a_sentence(findings: list[Finding]) -> str:
+    """They are of one rule, the largest first."""
+    first = findings[0]
+    title = first.title[:1].lower() + first.title[1:]
+    seen = f"It was seen in {counted(first.count, 'request')}"
+    seen += f" from {first.caller}" if first.caller else f" to {first.route}" * bool(first.route)
+    what = "" if first.caller else f" ({first.what})"
+    return f"{title}{what}. {seen}{', among others' if findings[1:] else ''}."

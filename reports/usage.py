@@ -6,12 +6,13 @@ from typing import Any
 
 from gateaudit.core.sql import Row
 from gateaudit.replay.quotas import Outlook
-from gateaudit.reports.document import Block, Heading, Item, Table, counted
+from gateaudit.reports.document import WIDTH, Block, Heading, Item, Table, cell, counted
 from gateaudit.reports.questions.billing import UsageTable
 from gateaudit.reports.store import extent_line, problem_blocks
 from gateaudit.reports.wording import listing, moment, shortened, size, stretch
 
 _MOST_ROWS, _LEAST_ROWS_A_PERIOD, _MOST_QUOTAS = 26, 3, 5
+_LEAST_NAME = 20
 _ALL = 1 << 62
 
 
@@ -67,17 +68,18 @@ def _table(usage: UsageTable, rows: list[Row], verbose: bool) -> Table:
     columns |= {"refused": "refused", "client_errors": "4xx", "errors": "5xx"}
     optional = {"bytes": "sent", "cost": "cost", "peak_share": "peak", "peak_limit": "of limit"}
     columns |= {key: e for key, e in optional.items() if any(r[key] is not None for r in rows)}
-    room = _ALL if verbose else 39 if len(columns) <= 8 else 26
     shown = [
         row
         | {
-            "key": shortened(row["key"], room)
-            if row["others"] == 1
-            else f"({counted(row['others'], 'other')})",
+            "key": row["key"] if row["others"] == 1 else f"({counted(row['others'], 'other')})",
             "bytes": row["bytes"] if verbose or row["bytes"] is None else size(row["bytes"]),
             "peak_share": None if row["peak_share"] is None else f"{row['peak_share']:.0%}",
         }
         for row in rows
     ]
+    widths = {key: max(len(e), *(len(cell(r[key])) for r in shown)) for key, e in columns.items()}
+    room = max(WIDTH - sum(widths.values()) + widths["key"] - 2 * len(columns), _LEAST_NAME)
+    for row in () if verbose else shown:
+        row["key"] = shortened(row["key"], room)
     right = {place for place, key in enumerate(columns) if key in ("bytes", "peak_share")}
     return Table(list(columns.values()), Table.of(shown, **columns).rows, right)

@@ -21,6 +21,7 @@ _RISES: dict[str, tuple[Kind, Severity, str, float, float]] = {
     "client_errors": ("more_errors", "warning", "client errors", 2, 0.05),
     "refused": ("more_refusals", "warning", "refusals", 2.5, 0.01),
 }
+_LEAST_SLICES = 3
 _OUTAGE = 50
 """So many server errors, at ten times the old share, count even if they came in one burst."""
 _SLOWER = (("the median time", ((1.5, 5), (2.5, 3))), ("the 95th percentile", ((2, 50),)))
@@ -80,7 +81,9 @@ class Routes:
         served = total(after, "served")
         if total(before, "served") or total(before) > total(before, "missing"):
             return None
-        is_spread = sum(each["served"] > 0 for each in after) >= min(3, len(self._new.whole))
+        is_spread = sum(each["served"] > 0 for each in after) >= min(
+            _LEAST_SLICES, len(self._new.whole)
+        )
         is_new = self._only_in(served, self._new, self._old) and (is_spread or served >= 30)
         if not is_new and not (before and self._has_risen("served", before, after)):
             return None
@@ -135,6 +138,9 @@ def _rise(
         return None
     old, new = total(before, measure) / answered, count / total(after, "answered")
     if new * (1 - old) < factor * old * (1 - new) or new < old + least:
+        return None
+    # One client that overdid it once can be all of a quiet route's traffic.
+    if measure == "refused" and sum(each[measure] > 0 for each in after) < _LEAST_SLICES:
         return None
     is_outage = (
         measure == "errors" and count >= _OUTAGE and new * answered >= 10 * (old * answered + 1)
