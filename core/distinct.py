@@ -64,7 +64,7 @@ def compute(database: Database, inputs: Columns, formula: Formula) -> Columns:
     outputs = {name: each for name, each in formula(Inputs(inputs)).items() if not each.is_absent}
     if not outputs:
         return {}
-    return columns_of(database.arrow(select(outputs, "inputs"), inputs=pa.table(inputs)))
+    return columns_of(database.row_by_row(select(outputs, "inputs"), inputs=pa.table(inputs)))
 
 
 def compute_where(

@@ -130,7 +130,8 @@ class _LogReader:
     def _pipeline(self, reading: Reading) -> _Pipeline:
         if reading not in self._pipelines:
             job, keep = self._job, self._resources.enter_context
-            database = keep(Database(threads=1, timezone=reading.timezone or "UTC"))
+            zone = reading.timezone or "UTC"
+            database = keep(Database(threads=1, timezone=zone, plans_quickly=True))
             capturer = Capturer(database, reading, job.plan, job.hash_key)
             detector = Detector(job.settings.formats(reading), database)
             sort = partial(sort_records, capturer=capturer, finder=detector.finder)

@@ -18,13 +18,18 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from gateaudit.core.sql.expressions import PRIVATE_MARK, Sql, composed, identifier, list_of
+from gateaudit.core.sql.expressions import PRIVATE_MARK, Sql, composed, identifier, list_of, literal
 
 Row = dict[str, Any]
 TRACE = logging.getLogger("gateaudit.sql")
 """At the level DEBUG it gets each query with its time."""
 
 _MEMORY = os.environ.get("GATEAUDIT_MEMORY", "1GB")
+# Each of DuckDB's fifty optimizers walks a whole query. One of them also lifts a repeated
+# expression out of its `coalesce`, so that a rare fallback is computed for every row.
+_BASIC_OPTIMIZERS = ("expression_rewriter", "unused_columns", "filter_pushdown", "join_order")
+# Planning one character of a query takes about as long as copying this many rows of its result.
+_ROWS_FOR_A_CHARACTER = 10
 _PRIVATE = re.compile(re.escape(PRIVATE_MARK) + "'(?:[^']|'')*'")
 
 
@@ -41,8 +46,12 @@ class Database:
         timezone: str = "UTC",
         paths: Iterable[Path] = (),
         spills: bool = False,
+        plans_quickly: bool = False,
     ) -> None:
-        """With `spills`, memory is capped, and larger work goes to a temporary folder."""
+        """With `spills`, memory is capped, and larger work goes to a temporary folder.
+
+        `plans_quickly` is for long queries that work row by row, which optimizers cannot improve.
+        """
         spill = tempfile.mkdtemp(prefix="gateaudit-") if spills else ""
         config: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
@@ -58,6 +67,10 @@ class Database:
             config["memory_limit"] = _MEMORY
         self._connection = duckdb.connect(config=config)
         self.close = weakref.finalize(self, _release, self._connection, spill)
+        if plans_quickly:
+            every = self._connection.execute("FROM duckdb_optimizers()").fetchall()
+            needless = ",".join(name for (name,) in every if name not in _BASIC_OPTIMIZERS)
+            self._connection.execute(f"SET disabled_optimizers = {literal(needless)}")
         allowed = list_of({form for path in map(str, paths) for form in (path, glob.escape(path))})
         self._connection.execute(
             f"SET allowed_paths = {allowed}; "
@@ -79,6 +92,15 @@ class Database:
     def arrow(self, query: str, /, **inputs: Any) -> pa.Table:
         with self._cursor(inputs) as cursor, _traced(query):
             return cursor.sql(query).to_arrow_table()
+
+    def row_by_row(self, query: str, /, **inputs: pa.Table) -> pa.Table:
+        """Like `arrow`, for a query that gives one row for each row of its only input."""
+        [rows] = map(len, inputs.values())
+        # DuckDB plans a SELECT twice. A CALL is planned once, but its result is copied once more.
+        is_long = len(query) * _ROWS_FOR_A_CHARACTER > rows
+        statement = f"CALL query({literal(query)})" if is_long else query
+        with self._cursor(inputs) as cursor, _traced(query):
+            return cursor.sql(statement).to_arrow_table()
 
     def rows(self, query: str, /, **inputs: Any) -> list[Row]:
         with self._cursor(inputs) as cursor, _traced(query):

@@ -7,6 +7,7 @@ NULL here, and DuckDB never has to plan it.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from string import Formatter
 from typing import NoReturn, TypeAlias
 
@@ -160,7 +161,15 @@ class Sql:
 
     def part(self, separator: str, position: int) -> "Sql":
         """Empty if the text has no such part."""
+        # DuckDB's `split_part` computes the text twice. Every text has a first and a last part.
+        if position in (1, -1):
+            return self.split(separator).item(position)
         return _strict("split_part({}, {}, {})", self, separator, position)
+
+    def join(self, separator: str) -> "Sql":
+        """Of a list. NULL if it has no items."""
+        # DuckDB's `array_to_string` computes the list twice.
+        return call("list_aggr", self, "string_agg", separator)
 
     def replace(self, old: Value, new: Value) -> "Sql":
         return call("replace", self, old, new)
@@ -220,11 +229,16 @@ def sql(template: str, *values: Value, **named: Value) -> Sql:
     """Any SQL, with `{}` or `{name}` for each value. Only `template` is taken as SQL."""
     parts: list[object] = []
     unnamed = iter(values)
-    for text, name, _, _ in Formatter().parse(template):
+    for text, name in _pieces(template):
         parts.append(text)
         if name is not None:
             parts.append(literal(named[name] if name else next(unnamed)))
     return composed(parts)
+
+
+@lru_cache(maxsize=1000)
+def _pieces(template: str) -> list[tuple[str, str | None]]:
+    return [(text, name) for text, name, _, _ in Formatter().parse(template)]
 
 
 def verbatim(text: str) -> Sql:

@@ -22,6 +22,7 @@ def addresses(inputs: Inputs, trusted_proxies: int, secrets: str) -> dict[str, S
             lowered_unless_secret(text, secrets)
             .substitute(r"^\[([^\]]*)\](?::\d+)?$|^([\d.]+):\d+$", r"\1\2")
             .substitute(r"^::ffff:(\d+\.)|%\w+$", r"\1")
+            .shared()
             .extract(f"^({forms})$")
         )
 

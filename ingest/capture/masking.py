@@ -182,4 +182,5 @@ def lowered_unless_secret(host: Sql, secrets: str) -> Sql:
 def scrubbed(text: Sql, credentials: Sql) -> Sql:
     """Masks each of a list of the request's own credentials, whatever they look like."""
     text = text.shared()
-    return reduced(credentials, text, lambda rest, each: rest.replace(each, MASK)).or_else(text)
+    masked = reduced(credentials, text, lambda rest, each: rest.replace(each, MASK))
+    return when(text.is_not_null(), masked).or_else(text)

@@ -45,4 +45,4 @@ def _as_id(segment: Sql) -> Sql:
 
 
 def _each_segment(path: Sql, change: Callable[[Sql], Sql]) -> Sql:
-    return call("array_to_string", mapped(path.split("/"), change), "/")
+    return mapped(path.split("/"), change).join("/")

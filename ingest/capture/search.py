@@ -113,7 +113,7 @@ def _loose_keys(logged: Sql, plain: Sql, shape: Sql) -> Sql:
     outside_strings = text.substitute(r'"[^"]*(?:"|$)', '""')
     elements = text.extract_all(r"<(?:\w+:)?([A-Za-z_][\w.-]*)[\s>/]")
     attributes = text.extract_all(r"""\s(?:\w+:)?([A-Za-z_][\w.-]*)\s*=\s*["']""")
-    form_names = call("array_to_string", text.extract_all(r"(?:^|&)([^=&]+)="), " ").url_decoded()
+    form_names = text.extract_all(r"(?:^|&)([^=&]+)=").join(" ").or_else("").url_decoded()
     other_syntax = case(
         [
             (shape.is_not_null(), none),
@@ -128,6 +128,8 @@ def _loose_keys(logged: Sql, plain: Sql, shape: Sql) -> Sql:
     )
     quoted = when(_is_unparsed(shape), text.extract_all(r'"([^"\\]{1,128})"\s*:'), none)
     nested = text.extract_all(r"""[{,]\s*'([^'"\\]{1,128})'\s*:""")
+    # A pattern that starts with one character is found five times sooner.
+    nested = when(text.matches(r"'\s*:"), nested, none)
     return when(text.is_not_null(), _like_a_shape(concat(quoted, nested, other_syntax)))
 
 
@@ -141,5 +143,4 @@ def _header_keys(text: Sql) -> Sql:
 
 
 def _like_a_shape(keys: Sql) -> Sql:
-    listed = call("array_to_string", call("list_distinct", keys), '":"').unless("")
-    return concat('"', listed, '":')
+    return concat('"', call("list_distinct", keys).join('":"'), '":')

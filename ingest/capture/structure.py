@@ -72,10 +72,10 @@ def _kept_structure(inputs: Inputs, hash_key: str) -> dict[str, Sql]:
         pieces,
         lambda each: when(each.ends_with('":') & is_hidden(each.items(2, -3)), '"{id}":', each),
     )
-    shape = call("array_to_string", hidden, "").shared()
+    shape = hidden.join("").shared()
     return {
         "response_shape": when(call("json_valid", shape) & ~shape.matches(_TOO_DEEP), shape),
-        "response_keys": concat(",", call("array_to_string", entries, ",").unless(""), ","),
+        "response_keys": concat(",", entries.join(",").shared().unless(""), ","),
     }
 
 

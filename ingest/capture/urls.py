@@ -126,9 +126,9 @@ def _parts(inputs: Inputs, masker: Masker) -> dict[str, Sql]:
             verb,
             call("upper", call("trim", verb)).extract("^([A-Z][A-Z_-]{1,16})$"),
         ),
-        "host": lowered_unless_secret(host, masker.known).extract(
-            r"^([\w.-]{1,253}|\[[\da-f:.]+\])(?::\d+)?$"
-        ),
+        "host": lowered_unless_secret(host, masker.known)
+        .shared()
+        .extract(r"^([\w.-]{1,253}|\[[\da-f:.]+\])(?::\d+)?$"),
         "path": path,
         "query": when(url.size() > path.size() + 1, _query(url)),
         # The commonest ids go here, so that few distinct paths are left for `route_of`. The added
@@ -157,7 +157,7 @@ def _recognised(inputs: Inputs, masker: Masker, probes: Iterable[Probe]) -> dict
     def hidden(text: Sql) -> Sql:
         text = mask_named(scrubbed(text, own), rf"([?&;#]{SENSITIVE_NAME}=)[^&]+")
         text = masker.mask_recognised(text.substitute(r"#.+", f"#{MASK}")).shared()
-        query = call("array_to_string", mapped(_query(text).split("&"), _without_odd_value), "&")
+        query = mapped(_query(text).split("&"), _without_odd_value).join("&")
         return when(text.contains("?"), concat(text.part("?", 1), "?", query), text).shared()
 
     logged = hidden(url)
@@ -174,12 +174,11 @@ def _recognised(inputs: Inputs, masker: Masker, probes: Iterable[Probe]) -> dict
         when(decoded.part("?", 1).matches(JWT), "JSON web token"),
         *(when(decoded.matches(pattern), name) for name, pattern in WELL_KNOWN.items()),
     ]
-    listed = call("array_to_string", parameters, ", ").unless("")
     return {
         "logged": logged,
         "readable": readable,
         "decoded": hidden(readable),
-        "url_secret": joined(", ", [listed, *others]).unless(""),
+        "url_secret": joined(", ", [parameters.join(", "), *others]).unless(""),
         "query_key": key_in_query(decoded),
         **{each.column: when(decoded.matches(each.pattern), "URL") for each in probes},
     }

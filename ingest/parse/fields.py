@@ -73,7 +73,7 @@ class Fields:
         wanted = {name for each in outputs.values() for name in each.columns}
         query = select(outputs, self._variables.query(wanted, "block", listings))
         block = pa.table({"text": self._variables.scan.texts, **listings})
-        return columns_of(database.arrow(query, block=block))
+        return columns_of(database.row_by_row(query, block=block))
 
     def has_variable_for(self, field: FieldName) -> pa.Array | None:
         """Text that is empty unless the record has a place for the field, filled or not."""

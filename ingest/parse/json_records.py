@@ -51,7 +51,7 @@ class JsonReader:
 
 def rewritten(database: Database, texts: pa.Array, expression: Sql) -> pa.Array:
     query = select({"rewritten": expression}, "texts")
-    return database.arrow(query, texts=pa.table({"text": texts}))[0].combine_chunks()
+    return database.row_by_row(query, texts=pa.table({"text": texts}))[0].combine_chunks()
 
 
 def _repaired(text: Sql) -> Sql:

@@ -26,7 +26,7 @@ class LogfmtReader:
 
 
 def pairs_as_json(database: Database, texts: pa.Array) -> pa.Array:
-    members = call("array_to_string", mapped(TEXT.extract_all(_PAIR), _member), ",")
+    members = mapped(TEXT.extract_all(_PAIR), _member).join(",").or_else("")
     return rewritten(database, texts, when(TEXT.matches(LOGFMT), concat("{", members, "}")))
 
 
