@@ -68,7 +68,7 @@ def _table(usage: UsageTable, rows: list[Row], verbose: bool) -> Table:
     columns |= {"refused": "refused", "client_errors": "4xx", "errors": "5xx"}
     optional = {"bytes": "sent", "cost": "cost", "peak_share": "peak", "peak_limit": "of limit"}
     columns |= {key: e for key, e in optional.items() if any(r[key] is not None for r in rows)}
-    shown = [
+    shown: list[Row] = [
         row
         | {
             "key": row["key"] if row["others"] == 1 else f"({counted(row['others'], 'other')})",
