@@ -22,6 +22,7 @@ from gateaudit.core.units import share_option
 from gateaudit.core.yaml_document import suggest
 from gateaudit.policies.loader import DEFAULT
 from gateaudit.policies.model import Behaviour, Policy
+from gateaudit.policies.openapi.operations import api_in_file
 from gateaudit.policies.rule_settings import SEVERITIES
 from gateaudit.replay.whatif.edits import edit_policy
 from gateaudit.replay.whatif.forecast import BEHAVIOURS
@@ -64,6 +65,7 @@ def open_logs(
     logs: PathLike | Iterable[PathLike] = (),
     *,
     policy: PolicyLike | None = None,
+    openapi: PathLike | None = None,
     store: PathLike | None = None,
     since: str | datetime | None = None,
     until: str | datetime | None = None,
@@ -77,16 +79,20 @@ def open_logs(
     """Reads logs into `store`, or else into a temporary one. With no logs it opens a store.
 
     `policy` is the default of every question, and decides what is kept of the logs beyond what
-    the presets need. `limits_only` is quicker on a temporary store, but leaves rules unchecked.
+    the presets need. `openapi` replaces its file.
+    `limits_only` is quicker on a temporary store, but leaves rules unchecked.
     """
-    paths, formats, own = _paths(logs), tuple(_paths(log_format or ())), _policy(policy or DEFAULT)
+    paths, formats = _paths(logs), tuple(_paths(log_format or ()))
+    own = _policy(policy or DEFAULT, openapi)
     options = ReadOptions(formats or None, timezone, trusted_proxies, basic_user_is_name)
-    reading = reading_arguments(own, paths, **vars(options), store=store, since=since, until=until)
+    reading = reading_arguments(
+        own, paths, **vars(options), openapi=openapi, store=store, since=since, until=until
+    )
     with ExitStack() as stack:
         opening = open_snapshot(
             paths,
             Path(store) if store else None,
-            policies=[own] if policy or limits_only else [],
+            policies=[own] if policy or openapi or limits_only else [],
             options=options,
             time_range=parse_range(since, until, timezone or own.logs.timezone),
             limits_only=limits_only,
@@ -279,8 +285,11 @@ def _paths(given: PathLike | Iterable[PathLike]) -> list[str]:
     return [os.fspath(e) for e in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
-def _policy(given: PolicyLike) -> Policy:
-    return given if isinstance(given, Policy) else load_policy(os.fspath(given))
+def _policy(given: PolicyLike, openapi: PathLike | None = None) -> Policy:
+    name = None if openapi is None else os.fspath(openapi)
+    if not isinstance(given, Policy):
+        return load_policy(os.fspath(given), name)
+    return given if name is None else given.with_api(api_in_file(name))
 
 
 def _texts(given: Texts) -> list[str]:

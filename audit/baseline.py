@@ -7,6 +7,7 @@ from typing import Any
 
 from gateaudit.audit.promises import Promises
 from gateaudit.core.errors import InputError
+from gateaudit.policies.routes.known import KnownRoutes, routes_in
 
 FORMAT_VERSION = 2
 
@@ -17,6 +18,7 @@ class Baseline:
     """Fingerprints, like `gaps`."""
     gaps: frozenset[str] = frozenset()
     promises: Promises = field(default_factory=Promises)
+    routes: KnownRoutes = field(default_factory=KnownRoutes)
     version: int = FORMAT_VERSION
     """Format 1 has fingerprints that leave out the host, the API's version and unnamed patterns."""
 
@@ -42,4 +44,12 @@ def _baseline_of(content: dict[str, Any], path: Path) -> Baseline:
         frozenset(str(each["fingerprint"]) for each in entries)
         for entries in (content["findings"], content.get("gaps", ()))
     )
-    return Baseline(findings, gaps, Promises.model_validate(content), version)
+    promises = Promises.model_validate(content)
+    texts = (
+        str(entry.get(key))
+        for name in ("findings", "gaps", "fields", "routes")
+        for entry in content.get(name, ())
+        for key in ("subject", "route", "what", "endpoint")
+    )
+    learned = frozenset(map(str, content.get("learned_routes", ())))
+    return Baseline(findings, gaps, promises, KnownRoutes(learned, routes_in(texts)), version)

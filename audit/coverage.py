@@ -7,6 +7,7 @@ from enum import IntEnum
 import pyarrow as pa
 
 from gateaudit.core.sql import Database, Table, column
+from gateaudit.policies.routes.routing import as_if_learned
 
 NEVER_SERVED = "routes that never answered 2xx"
 MOST_GAPS = 50
@@ -91,8 +92,8 @@ class CoverageMap:
                     OR sum(checked) OVER cell = 0
                     OR sum(checked) OVER cell / sum(applicable) OVER cell < {least}
                 ) AS is_gap,
-                if(is_gap, left(sha256(concat_ws('|', 'gap', rule, route, host)), 16), NULL)
-                    AS fingerprint,
+                if(is_gap, left(sha256(concat_ws('|', 'gap', rule, {as_if_learned(column("route"))},
+                    host)), 16), NULL) AS fingerprint,
                 is_gap AND fingerprint IN (FROM known) AS accepted
             FROM counted
             WINDOW cell AS (PARTITION BY rule, source, route)

@@ -50,6 +50,8 @@ _HIT_COLUMNS = {
     "evidence": "VARCHAR",
     "amount": "DOUBLE",
     "waiver": "INTEGER",
+    "renamed_to": "VARCHAR",
+    "renamed_from": "VARCHAR",
 }
 _HIT = 8
 """Added to the outcome of a request that breaks the rule."""
@@ -206,6 +208,7 @@ def _hits_sql(view: View, rule_id: str, rule: Rule, check: Check, waivers: Seque
     ]
     # A limit spans every host and version.
     host, version = (NULL if rule.judges_limits else view[e] for e in ("host", "api_version"))
+    is_renamed = view["route"].ne(view["plain_route"])
     is_hit = (TRUE if check.joined else check.applies) & rule.scope(view) & _any_fault(check)
     return f"""
         SELECT {literal(rule_id)} AS rule, id, time_us, file, line, request_id, token,
@@ -215,7 +218,9 @@ def _hits_sql(view: View, rule_id: str, rule: Rule, check: Check, waivers: Seque
             {version.or_else("")} AS api_version,
             {check.evidence} AS evidence,
             {check.amount} AS amount,
-            {case(waived)} AS waiver
+            {case(waived)} AS waiver,
+            {when(is_renamed, view["route"])} AS renamed_to,
+            {when(is_renamed, view["plain_route"])} AS renamed_from
         FROM {view} {f"JOIN {check.joined} USING (id)" if check.joined else ""}
         WHERE {is_hit}
     """

@@ -10,21 +10,24 @@ from gateaudit.audit.baseline import Baseline
 from gateaudit.audit.rules.base import Party, rules_of
 from gateaudit.audit.rules.leaks import LeakUrl
 from gateaudit.core.sql import (
-    FALSE,
+    NULL,
     Database,
     Row,
     Sql,
     Table,
+    any_of,
     call,
     case,
     column,
     joined,
+    list_of,
     sql,
     when,
 )
 from gateaudit.core.times import from_us
 from gateaudit.ingest.capture.routes import route_in_format_1
 from gateaudit.policies.model import Policy
+from gateaudit.policies.routes.routing import as_if_learned
 from gateaudit.policies.rule_settings import SEVERITIES, Severity
 
 MOST_FINDINGS = 50
@@ -75,52 +78,86 @@ class Finding:
 def group_hits(
     database: Database, policy: Policy, hits: Table, waivers: list[int], baseline: Baseline
 ) -> Table:
-    """A row for each finding. `waivers` are the positions of those in force."""
-    rule, what, subject, host, version = map(column, IDENTITY)
-    own, former = column("fingerprint"), _format_1_fingerprint(policy)
-    by_fingerprint = [
-        (rule.eq(each.rule) & (own.eq(each.fingerprint) | former.eq(each.fingerprint)), position)
+    """A row for each finding. `waivers` are the positions of those in force.
+
+    A baseline or a waiver may be older than the name of a route, so a finding is also known
+    if each of its hits was known under an earlier name.
+    """
+    rule, what, subject = map(column, IDENTITY[:3])
+    own, *others = _namings(what, subject)
+    current = [_current_fingerprint(*each) for each in (own, *others)]
+    former = [_format_1_fingerprint(policy, *each) for each in (own, *others)]
+    by_fingerprint = case(
+        (rule.eq(each.rule) & list_of(current + former).contains(each.fingerprint), position)
         for position in waivers
         if (each := policy.waivers[position]).fingerprint
-    ]
-    is_known = sql("{} IN (FROM baseline)", former if baseline.version == 1 else own)
-    # In format 1 a JWT's caller was the token itself, where it now is the token's subject.
-    by_token = _fingerprint(rule, what, column("token"))
-    tokens_known = sql("{} IN (FROM baseline)", by_token) if baseline.version == 1 else FALSE
+    )
+    # A finding about requests that name no operation says nothing of those that do.
+    known, token = (
+        [current[0], when(~column("renamed_to").contains("#"), current[1]), current[2]],
+        NULL,
+    )
+    if baseline.version == 1:
+        # There a JWT's caller was the token itself, where it now is the token's subject.
+        token = column("token")
+        known = [*former, *(_fingerprint(rule, each, token) for each, _ in (own, *others))]
+    is_known = any_of(sql("{} IN (FROM baseline)", each) for each in known if baseline.findings)
     return database.table_of(
         "findings",
         f"""
-        WITH grouped AS (
-            SELECT {_IDENTITY}, waiver, count(*) AS count,
-                {_fingerprint(rule, what, subject, host.unless(""), version.unless(""))}
-                    AS fingerprint,
-                min(time_us) AS first_us, max(time_us) AS last_us, sum(amount) AS amount,
-                bool_and({tokens_known}) AS tokens_known
+        WITH parts AS (
+            SELECT {_IDENTITY}, waiver, renamed_to, renamed_from, {token} AS token,
+                count(*) AS count, min(time_us) AS first_us, max(time_us) AS last_us,
+                sum(amount) AS amount
             FROM {hits}
-            GROUP BY {_IDENTITY}, waiver
+            GROUP BY ALL
+        ), judged AS (
+            SELECT *, {by_fingerprint}::INTEGER AS named_by, {is_known} IS TRUE AS is_known
+            FROM parts
         )
-        SELECT *, coalesce(waiver, {case(by_fingerprint)}) AS waived_by,
+        SELECT {_IDENTITY}, waiver, sum(count)::BIGINT AS count, {current[0]} AS fingerprint,
+            min(first_us) AS first_us, max(last_us) AS last_us, sum(amount) AS amount,
+            coalesce(waiver, if(count(named_by) = count(*), min(named_by), NULL)) AS waived_by,
             CASE
                 WHEN waived_by IS NOT NULL THEN 'waived'
-                WHEN {is_known} OR tokens_known THEN 'baseline'
+                WHEN bool_and(is_known) THEN 'baseline'
                 ELSE 'new'
             END AS state
-        FROM grouped
+        FROM judged
+        GROUP BY {_IDENTITY}, waiver
         """,
         baseline=pa.table({"fingerprint": pa.array(baseline.findings, pa.string())}),
     )
+
+
+def _namings(*texts: Sql) -> list[list[Sql]]:
+    """As they are, with the stored route, and with the route as learning would name it."""
+    route = column("renamed_to")
+    others = (column("renamed_from"), as_if_learned(route))
+    return [
+        list(texts),
+        *(
+            [call("replace", each, route, other).or_else(each) for each in texts]
+            for other in others
+        ),
+    ]
+
+
+def _current_fingerprint(what: Sql, subject: Sql) -> Sql:
+    places = (column(each).unless("") for each in IDENTITY[3:])
+    return _fingerprint(column("rule"), what, subject, *places)
 
 
 def _fingerprint(*parts: Sql) -> Sql:
     return call("left", call("sha256", joined("|", parts)), 16)
 
 
-def _format_1_fingerprint(policy: Policy) -> Sql:
+def _format_1_fingerprint(policy: Policy, what: Sql, subject: Sql) -> Sql:
     """As baselines of that format have it, and the waivers that were written with them."""
-    rule, subject, rules = column("rule"), column("subject"), rules_of(policy)
+    rule, rules = column("rule"), rules_of(policy)
     by_route = rule.is_in(name for name, each in rules.items() if each.grouped_by == "route")
     # Patterns had no number, and a URL was known by the first secret in it.
-    what = column("what").substitute(r" #[0-9a-f]{6}(, |$)", r"\1")
+    what = what.substitute(r" #[0-9a-f]{6}(, |$)", r"\1")
     is_url = rule.is_in(name for name, each in rules.items() if isinstance(each, LeakUrl))
     return _fingerprint(
         rule,

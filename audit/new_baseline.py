@@ -29,6 +29,7 @@ def baseline_text(audit: Audit, gaps: list[Row]) -> str:
         "findings": [{key: each for key, each in row.items() if each} for row in findings],
         "gaps": gaps,
         **{name: rows for name, rows in promises.model_dump().items() if rows},
+        **({"learned_routes": audit.learned_routes} if audit.learned_routes else {}),
     }
     listed = (
         f'"{name}": [' + ",".join(f"\n  {json.dumps(row)}" for row in rows) + "\n]"

@@ -24,7 +24,9 @@ from gateaudit.store.snapshot import Snapshot
 def capture_for(policy: Policy, *, rules: bool = True) -> Capture:
     """What ingest must keep for this policy. Without `rules`, only what the replay reads."""
     matches = [m for each in policy.limits for m in each.matches()]
-    enabled = [each for each in rules_of(policy).values() if each.enabled]
+    enabled = [
+        e for e in rules_of(policy).values() if e.enabled and (policy.api or not e.judges_api)
+    ]
     probes = {probe for each in policy.limits for probe in each.probes()}
     probes |= set(policy.identity.probes().values())
     if rules:

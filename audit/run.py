@@ -10,6 +10,7 @@ from gateaudit.audit.baseline import Baseline
 from gateaudit.audit.coverage import Coverage, CoverageMap
 from gateaudit.audit.evaluation import evaluate
 from gateaudit.audit.findings import IDENTITY, Finding, group_hits, worst_findings
+from gateaudit.audit.operations import OperationUse, operations_used
 from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.rules.registry import KINDS
 from gateaudit.audit.verdicts import FailOn, RuleResult, Verdict
@@ -18,6 +19,7 @@ from gateaudit.core.sql import Database, Row, Table
 from gateaudit.core.workers import Workers
 from gateaudit.core.yaml_document import suggest
 from gateaudit.policies.model import Policy
+from gateaudit.policies.routes.routing import learned
 from gateaudit.policies.selection import idle_settings
 from gateaudit.policies.view import View
 from gateaudit.store.health import health_of
@@ -50,6 +52,15 @@ class Audit:
     @property
     def exit_code(self) -> int:
         return self.verdict.exit_code
+
+    @property
+    def operations(self) -> list[OperationUse]:
+        return operations_used(View(self.snapshot, self.policy))
+
+    @property
+    def learned_routes(self) -> list[str]:
+        """What a later audit needs in order to name routes as this one did."""
+        return sorted(self.policy.known_routes.templates.union(learned(self.snapshot)))
 
     def only(self, news: Mapping[str, str]) -> "Audit":
         """With every other finding known, so that it is neither listed nor fails."""
@@ -90,7 +101,7 @@ def audit(
     workers: Workers | None = None,
 ) -> Audit:
     database, baseline = snapshot.database, baseline or Baseline()
-    skipped = _skipped(policy, skip)
+    policy, skipped = policy.knowing(baseline.routes), _skipped(policy, skip)
     active = {
         name: rule
         for name, rule in rules_of(policy).items()
@@ -109,7 +120,7 @@ def audit(
             **vars(covered.get(name, Coverage())),
             **found.get(name, {}),
             severity=rule.severity,
-            required=name in policy.rule_lines or rule.judges_limits,
+            required=name in policy.rule_lines or rule.is_asked_for(policy),
             needs=_needs(snapshot, policy, name),
             has_requests=bool(snapshot.requests),
         )

@@ -89,7 +89,10 @@ def audit(
         raise InputError("a baseline is of all callers: leave --caller out")
     notified = recipients() if notify else []
     files, on_stdout = _destinations(output or [], form)
-    loaded, coverage = load_policy(policy), share_option(min_coverage, "--min-coverage")
+    loaded, coverage = (
+        load_policy(policy, source.openapi),
+        share_option(min_coverage, "--min-coverage"),
+    )
     known = read_baseline(baseline) if baseline else None
     inputs = list(inputs_of(source, loaded))
     check_writable([*files, violations, write_baseline], inputs, source.store)

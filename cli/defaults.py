@@ -11,7 +11,7 @@ from gateaudit.cli.progress import progress_bar
 
 def with_log_defaults(options: dict[str, Any], name: str, store: Path | None) -> dict[str, Any]:
     """`store` is the default one of a command that takes no logs, and is brought up to date."""
-    policy = load_policy(name)
+    policy = load_policy(name, options.get("openapi"))
     for each in policy.notes:
         note(each)
     paths, filled = list(policy.logs.paths), dict[str, Any]()

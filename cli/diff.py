@@ -54,7 +54,7 @@ def diff(
     from gateaudit.reports.questions.changes.comparison import compare, compare_at, failing_on
 
     failing_on(fail_on or ())
-    loaded, caller = load_policy(policy), caller_given(caller, source.files)
+    loaded, caller = load_policy(policy, source.openapi), caller_given(caller, source.files)
     with ExitStack() as stack:
         parts = [replace(source, logs=[e]) for e in source.files] if at is None else [source]
         sides = [stack.enter_context(opened(each, [loaded], caller=caller))[0] for each in parts]

@@ -30,7 +30,7 @@ def infer(
     from gateaudit.reports.advice import inference_document, inferred_yaml
     from gateaudit.reports.results.advice import InferenceResult
 
-    declared = load_policy(policy)
+    declared = load_policy(policy, source.openapi)
     check_writable([output], inputs_of(source, declared), source.store)
     with opened(source, [declared], limits_only=True) as (snapshot, _):
         result = run_infer(snapshot, load_policy(), declared, status)

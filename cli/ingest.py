@@ -42,7 +42,7 @@ def ingest(
     from gateaudit.store.manifest import read_manifest
     from gateaudit.store.snapshot import Snapshot
 
-    store, policies = source.store or DEFAULT_STORE, [load_policy(policy)]
+    store, policies = source.store or DEFAULT_STORE, [load_policy(policy, source.openapi)]
     source = replace(source, logs=source.logs or list(policies[0].logs.paths))
     if (not source.logs and (follow or policy == "default")) or (follow and "-" in source.files):
         raise InputError("give the log files to ingest" + (" and follow" if follow else ", or -"))

@@ -1,5 +1,6 @@
 """`gateaudit init`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -32,9 +33,11 @@ def init(
     from gateaudit.cli.reading import opened
     from gateaudit.policies.gateways.registry import import_config
     from gateaudit.policies.gateways.writing import notes_of
+    from gateaudit.policies.openapi.operations import api_in_file
+    from gateaudit.policies.routes.routing import learned
     from gateaudit.replay.whatif.infer import infer
     from gateaudit.reports.document import Block, counted, to_text
-    from gateaudit.reports.setup import first_policy, fit_blocks, logging_blocks
+    from gateaudit.reports.setup import Draft, fit_blocks, logging_blocks
     from gateaudit.reports.store import extent_line
 
     if DEFAULT_FILE.exists() and not force:
@@ -44,18 +47,26 @@ def init(
         [DEFAULT_FILE], [*inputs_of(source), *(imported.files if imported else ())], None
     )
     logs = _log_defaults(source, imported.logs if imported else {})
-    policy = parse_policy(text := first_policy(logs, imported), str(DEFAULT_FILE))
+    api = None if source.openapi is None else api_in_file(source.openapi)
+    draft = Draft(logs, imported, source.openapi)
+    policy = parse_policy(draft.text, str(DEFAULT_FILE), api)
     blocks: list[Block] = []
     if source.logs or source.store:
         with opened(source, [policy]) as (snapshot, _):
             blocks.append(f"The log has {extent_line(snapshot)}.")
+            if not api and (routes := learned(snapshot)):
+                draft = replace(draft, routes=routes)
+                blocks.append(
+                    f"Learned {counted(len(routes), 'route')}: check them under `routes`."
+                )
             if not imported and snapshot.requests:
                 found = infer(snapshot, load_policy())
-                policy = parse_policy(text := first_policy(logs, None, found.best), policy.name)
+                draft = replace(draft, inferred=found.best)
                 blocks += [] if found.best else [f"No limit was inferred: {found.notes[0]}."]
+            policy = parse_policy(draft.text, policy.name, api)
             blocks += fit_blocks(snapshot, policy) if policy.active_limits else ()
             blocks += logging_blocks(snapshot, policy)
-    write(DEFAULT_FILE, text)
+    write(DEFAULT_FILE, draft.text)
     for each in notes_of(imported) if imported else ():
         note(each)
     limits = counted(len(policy.active_limits), "limit")

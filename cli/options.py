@@ -118,6 +118,10 @@ class LogOptions(Narrowing):
             show_default=False,
         ),
     ] = None
+    openapi: Annotated[
+        str | None,
+        typer.Option(metavar="F", help="The API's OpenAPI file, in place of the policy's."),
+    ] = None
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, or `local`.")
     ] = None

@@ -40,7 +40,7 @@ def query(
     # Every other command has the logs first, so people put them there.
     if len(words) > 1 and not _SQL.match(sql) and _SQL.match(words[-1]):
         sql, source = words[-1], replace(source, logs=words[:-1])
-    loaded = load_policy(policy)
+    loaded = load_policy(policy, source.openapi)
     with (
         opened(source, [loaded], caller=caller) as (snapshot, _),
         query_under(snapshot, loaded, sql) as reader,

@@ -64,9 +64,9 @@ def simulate(
     from gateaudit.reports.results.simulation import SimulationResult
     from gateaudit.reports.simulation import simulation_document
 
-    stated = load_policy(policy)
+    stated = load_policy(policy, source.openapi)
     candidate = edit_policy(stated, edits or ())
-    before = load_policy(against) if against else stated if edits else None
+    before = load_policy(against, source.openapi) if against else stated if edits else None
     for each in before.notes if before and against else ():
         note(each)
     budget = Budget(share_option(max_limited, "--max-limited"), max_newly_limited_callers)

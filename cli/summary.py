@@ -31,7 +31,7 @@ def summary(
     from gateaudit.reports.questions.summary import summary as summarise
     from gateaudit.reports.summary import summary_document
 
-    loaded = load_policy(policy)
+    loaded = load_policy(policy, source.openapi)
     with opened(source, [loaded], limits_only=True, caller=caller) as (snapshot, _):
         snapshot = of_route(snapshot, loaded, route)
         result = summarise(snapshot, loaded, reading_arguments(loaded, **vars(source)))

@@ -36,7 +36,7 @@ def sweep(
     from gateaudit.reports.advice import sweep_document
     from gateaudit.reports.results.advice import SweepResult
 
-    loaded = edit_policy(load_policy(policy), edits or ())
+    loaded = edit_policy(load_policy(policy, source.openapi), edits or ())
     policies = [loaded, *policies_that_read_more(loaded, vary)]
     with opened(source, policies, limits_only=True, caller=caller) as (snapshot, workers):
         candidates = run_sweep(snapshot, loaded, vary, workers)

@@ -34,7 +34,7 @@ def usage(
     from gateaudit.reports.questions.billing import UsageTable
     from gateaudit.reports.usage import caveats, quota_line, usage_document
 
-    loaded = load_policy(policy)
+    loaded = load_policy(policy, source.openapi)
     with opened(source, [loaded], limits_only=True, caller=caller) as (snapshot, _):
         table = UsageTable(snapshot, loaded, per, by)
         if form == "csv":

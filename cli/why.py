@@ -30,7 +30,7 @@ def why(
     from gateaudit.reports.why import why_document
     from gateaudit.store.health import health_of
 
-    loaded = load_policy(policy)
+    loaded = load_policy(policy, source.openapi)
     with opened(source, [loaded], caller=caller) as (snapshot, _):
         if not snapshot.requests:
             finish(health_of(snapshot).problems)

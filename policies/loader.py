@@ -1,6 +1,7 @@
 """Reading a policy: presets, `extends`, and errors that give the file and the line."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -26,14 +27,15 @@ from gateaudit.policies.consistency import mistakes_in
 from gateaudit.policies.limits import Algorithms, merge_limit
 from gateaudit.policies.match import Match, matches_in
 from gateaudit.policies.model import FORMAT_VERSION, Policy
+from gateaudit.policies.openapi.operations import Api, api_in_file
 from gateaudit.policies.rule_settings import SEVERITIES, RuleSettings
 
 DEFAULT = "default"
 MAX_EXTENDS = 16
 _PRESETS = Path(__file__).parent / "presets"
 _SWITCHES = {"off": False, "false": False, "no": False, "on": True, "true": True, "yes": True}
-INTERNAL = ("name", "rule_lines", "files", "notes", "left_out", "preset_matches")
-_POLICY_KEY = re.compile(r"(?m)^(?:limits|rules|extends|callers|logs|identity|waivers) *:")
+INTERNAL = tuple(name for name, each in Policy.model_fields.items() if each.exclude)
+_POLICY_KEY = re.compile(r"(?m)^(?:limits|rules|extends|callers|logs|identity|waivers|routes) *:")
 
 Raw = dict[str, Any]
 
@@ -50,16 +52,20 @@ class Vocabulary:
     rule_kinds: Mapping[str, type[RuleSettings]]
 
 
-def policy_from_file(name: str | Path, vocabulary: Vocabulary) -> Policy:
-    return _build(_layers(_document(str(name), Path()), Path(name).parent), vocabulary)
+def policy_from_file(name: str | Path, vocabulary: Vocabulary, api: Api | None) -> Policy:
+    """`api` takes the place of the one that the policy names."""
+    return _build(_layers(_document(str(name), Path()), Path(name).parent), vocabulary, api)
 
 
 def policy_from_preset(name: str, vocabulary: Vocabulary) -> Policy:
-    return _build(_layers(_preset_document(name), None), vocabulary)
+    return _build(_layers(_preset_document(name), None), vocabulary, None)
 
 
-def policy_from_text(text: str, name: str, vocabulary: Vocabulary) -> Policy:
-    return _build(_layers(parse_yaml(text, name, PolicyError), None), vocabulary)
+def policy_from_text(text: str, name: str, vocabulary: Vocabulary, api: Api | None) -> Policy:
+    layers = _layers(document := parse_yaml(text, name, PolicyError), None)
+    if not api and isinstance(document.data.get("openapi"), str):
+        raise document.problem(("openapi",), "a policy that is not in a file cannot name one")
+    return _build(layers, vocabulary, api)
 
 
 @cache
@@ -77,6 +83,8 @@ def _document(name: str, folder: Path) -> Document:
     document = parse_yaml(text, str(path), PolicyError)
     if isinstance(document.data, dict) and isinstance(logs := document.data.get("logs"), dict):
         document.data["logs"] = _seen_from_here(logs, path.parent)
+    if isinstance(document.data, dict) and isinstance(api := document.data.get("openapi"), str):
+        document.data["openapi"] = api if "://" in api or not api else str(path.parent / api)
     return document
 
 
@@ -129,11 +137,11 @@ def _with_files(logs: Raw, changed: Callable[[str], str], folder: Path) -> Raw:
 
 def logs_seen_from(folder: Path, logs: Raw) -> Raw:
     """For a policy that is to be written there."""
+    return _with_files(logs, lambda name: _seen_from(folder, name), Path())
 
-    def path(name: str) -> str:
-        return name if Path(name).is_absolute() else os.path.relpath(name, folder)
 
-    return _with_files(logs, path, Path())
+def _seen_from(folder: Path, name: str) -> str:
+    return name if Path(name).is_absolute() else os.path.relpath(name, folder)
 
 
 def _layers(document: Document, folder: Path | None) -> list[Document]:
@@ -165,7 +173,7 @@ def _same_file(path: Path, document: Document) -> bool:
     return path.resolve() == Path(document.name).resolve()
 
 
-def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
+def _build(layers: list[Document], vocabulary: Vocabulary, api: Api | None) -> Policy:
     """Each layer is checked on top of those below it, so a mistake is reported where it is."""
     merged: Raw = {}
     rules: dict[str, RuleSettings] = {}
@@ -198,6 +206,8 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
             preset_matches = tuple(match for _, match in found)
         else:
             named_in |= dict.fromkeys(own["rules"], document)
+    if api := api or _stated_api(policy, layers):
+        policy = policy.with_api(api)
     _refuse_idle_settings(policy, named_in, layers[-1])
     formats = filter(os.path.isfile, policy.logs.format)
     known: Raw = {"preset_matches": preset_matches, "files": (*policy.files, *formats)}
@@ -206,11 +216,23 @@ def _build(layers: list[Document], vocabulary: Vocabulary) -> Policy:
     return policy.model_copy(update=known)
 
 
+def _stated_api(policy: Policy, layers: list[Document]) -> Api | None:
+    if not policy.openapi:
+        return None
+    document = [each for each in layers if each.data.get("openapi")][-1]
+    try:
+        if isinstance(policy.openapi, str):
+            return api_in_file(policy.openapi)
+        return Api("its content", json.dumps(policy.openapi).encode())
+    except PolicyError as reason:
+        raise document.problem(("openapi",), str(reason)) from None
+
+
 def _refuse_idle_settings(policy: Policy, named_in: dict[str, Document], last: Document) -> None:
     """Only the whole policy is judged: one file may name a rule, and another fill it in."""
     for name, document in named_in.items():
         rule = policy.rules[name]
-        if rule.enabled and (lacking := rule.lacks(policy.has_quotas)):
+        if rule.enabled and (lacking := rule.lacks(policy.has_quotas, policy.api)):
             message = f"this rule checks nothing without {lacking}; add that, or turn it `off`"
             raise document.problem(("rules", name), message)
     if not any(each.is_by_caller and each.rate for each in policy.limits):
@@ -270,7 +292,7 @@ def _merge(base: Raw, own: Raw, algorithms: Algorithms) -> Raw:
 
 def _combined(key: str, inherited: Any, own: Any) -> Any:
     """Lists add up, so that forbidding one more field cannot drop ten. The own items come first."""
-    if inherited is None or key in ("match", "paths", "format"):
+    if inherited is None or key in ("match", "paths", "format", "openapi"):
         return own
     if isinstance(inherited, list) or key == "exclude":
         items = list(as_list(own))
@@ -322,13 +344,15 @@ def policy_yaml(policy: Policy, *, all_rules: bool = False, folder: Path = Path(
     content = policy.model_dump(mode="json", exclude_defaults=True, exclude={"rules"})
     if "logs" in content:
         content["logs"] = logs_seen_from(folder, content["logs"])
+    if isinstance(policy.openapi, str):
+        content["openapi"] = _seen_from(folder, policy.openapi)
     rules = {
         name: rule.model_dump(mode="json", exclude_defaults=True, exclude={"inherit"})
         | {"severity": rule.severity}
         | ({} if all_rules else {"inherit": False})
         for name, rule in policy.rules.items()
         if (all_rules or name in policy.rule_lines)
-        and not (rule.enabled and rule.lacks(policy.has_quotas))
+        and not (rule.enabled and rule.lacks(policy.has_quotas, policy.api))
     }
     content = {"version": FORMAT_VERSION, **content, **({"rules": rules} if rules else {})}
     return to_yaml(content)

@@ -85,7 +85,8 @@ def _target_conditions(view: View, match: Match) -> Iterator[Sql]:
     if match.route:
         # A hidden segment is `{id}` in a route, whatever it was.
         hidden = any_of(hidden_path_matches(snapshot, e) for e in match.route if e.startswith("/"))
-        found = view["route"].is_in(match.route) | when(has_hidden_path(snapshot), hidden, False)
+        found = any_of(each.is_in(match.route) for each in view.route_names)
+        found |= when(has_hidden_path(snapshot), hidden, False)
         yield view.where_logged("path", found)
     if match.host:
         host = view["host"]

@@ -10,6 +10,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    InstanceOf,
     SerializeAsAny,
     SkipValidation,
     field_validator,
@@ -23,7 +24,9 @@ from gateaudit.core.units import MINUTE, SECOND, Duration, RateField, Share
 from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest, to_yaml
 from gateaudit.policies.limits import Limit, Override, Zone
 from gateaudit.policies.match import BodyField, CallerKey, HeaderName, Match, PathPattern, is_blank
+from gateaudit.policies.openapi.operations import Api
 from gateaudit.policies.origins import checked_origin, probe_of
+from gateaudit.policies.routes.known import KnownRoutes
 from gateaudit.policies.rule_settings import RuleSettings
 from gateaudit.store.plan import Probe
 
@@ -126,6 +129,8 @@ class Policy(Section):
     logs: LogDefaults = Field(default_factory=lambda: LogDefaults())
     gateway: Annotated[Gateway, AnyCase] | None = None
     """The kind of config that its limits are to go back into."""
+    openapi: Annotated[str, Field(min_length=1)] | dict[str, Any] | None = None
+    """The file that describes the API, or its content."""
     identity: Identity = Field(default_factory=lambda: Identity())
     limits: tuple[Limit, ...] = ()
     callers: dict[CallerKey, Caller] = {}
@@ -147,6 +152,10 @@ class Policy(Section):
     """Those that come from a preset, which speaks of more than any one log shows."""
     rule_lines: dict[str, int] = Field({}, exclude=True)
     """The rules that do not come only from `default`, and their lines in the file."""
+    api: SkipValidation[InstanceOf[Api] | None] = Field(None, exclude=True)
+    """What `openapi` holds."""
+    known_routes: SkipValidation[KnownRoutes] = Field(KnownRoutes(), exclude=True)
+    """Those of a baseline, or of another log that this one is compared with."""
 
     @cached_property
     def active_limits(self) -> tuple[Limit, ...]:
@@ -164,7 +173,27 @@ class Policy(Section):
     @cached_property
     def limits_key(self) -> str:
         """Equal for policies that replay alike."""
-        return self.model_dump_json(include={"identity", "limits", "callers", "routes"})
+        return self.model_dump_json(include={"identity", "limits", "callers"}) + self.routes_key
+
+    @cached_property
+    def routes_key(self) -> str:
+        """Equal for policies that name routes alike."""
+        kept = [sorted(each) for each in vars(self.routes_to_keep).values()]
+        return repr((self.routes, self.api and self.api.digest, kept))
+
+    @cached_property
+    def routes_to_keep(self) -> KnownRoutes:
+        named = frozenset[str]().union(*(each.named_routes() for each in self.rules.values()))
+        return self.known_routes | KnownRoutes(literal=named, without_operation=named)
+
+    def knowing(self, routes: KnownRoutes) -> "Policy":
+        return (
+            self if routes == KnownRoutes() else self._with(known_routes=self.known_routes | routes)
+        )
+
+    def with_api(self, api: Api) -> "Policy":
+        stated = api.name if api.files else self.openapi
+        return self._with(api=api, openapi=stated, files=(*self.files, *api.files))
 
     @property
     def refusal_statuses(self) -> tuple[int, ...]:
@@ -187,8 +216,7 @@ class Policy(Section):
         raise PolicyError(f"the policy {self.name} has no limit named '{name}'; {hint}")
 
     def with_limits(self, *limits: Limit, **changes: Any) -> "Policy":
-        changes = {"limits": limits, "description": "", **changes}
-        return Policy.model_construct(**self._own_fields() | changes)
+        return self._with(**{"limits": limits, "description": "", **changes})
 
     def replacing(self, limit: Limit, **changes: Any) -> "Policy":
         """The limits that share this one's counter, or are tied to it, follow it."""
@@ -211,8 +239,11 @@ class Policy(Section):
         changed = caller.model_copy(update={"limits": caller.limits | {limit: override}})
         return self.with_limits(*self.limits, callers=self.callers | {key: changed})
 
-    def _own_fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Policy.model_fields}
+    def _with(self, **changes: Any) -> "Policy":
+        """Unlike a copy, it forgets what was worked out from the old values."""
+        return Policy.model_construct(
+            **{e: getattr(self, e) for e in Policy.model_fields} | changes
+        )
 
     def overrides(self, limit: Limit) -> Iterator[tuple[str, Override]]:
         """The callers for whom this limit differs."""

@@ -13,6 +13,7 @@ from gateaudit.core.sql import (
     any_of,
     case,
     column,
+    joined,
     literal,
     null,
     private,
@@ -21,6 +22,7 @@ from gateaudit.core.sql import (
 from gateaudit.core.units import status_range
 from gateaudit.policies.model import Policy
 from gateaudit.policies.paths import path_matches
+from gateaudit.policies.routes.routing import Routing, routing
 from gateaudit.store.hashing import with_fingerprints
 from gateaudit.store.plan import Probe
 from gateaudit.store.schema import ALL_LOGGED, BACKEND, DRY_RUN, LIMITER, Side
@@ -29,6 +31,7 @@ from gateaudit.store.snapshot import Snapshot
 NO_NAME = "(unknown)"
 # A policy can fill these in where the log leaves them empty.
 _NAMED = ("tier", "caller", "caller_kind", "route")
+ROUTING_COLUMNS = ("stated_route", "plain_route", "operation_number")
 
 
 class View:
@@ -37,35 +40,38 @@ class View:
     - `caller_id`: the caller as logged, which is what gateways count by; `caller` is for display;
     - `client`: `caller_id`, or a guest's address; NULL when the caller is unknown;
     - `name`: what people call the client: `caller`, or else its address;
-    - `end_us`: when the request was answered.
+    - `end_us`: when the request was answered;
+    - `route`: the policy's name for it, or else its template in the OpenAPI file, or else the
+      learned one, or else the stored one; the last three are followed by `#` and the operation;
+    - `stated_route`: likewise, but with nothing that was learned from traffic;
+    - `plain_route`: the policy's name for it, or else the stored one;
+    - `operation_number`: the position of its operation in the policy's OpenAPI file.
     """
 
     def __init__(self, snapshot: Snapshot, policy: Policy, condition: Sql = TRUE) -> None:
         self.snapshot, self.policy, self.database = snapshot, policy, snapshot.database
         callers = with_fingerprints(policy.callers)
         names = tuple((key, c.name, c.tier) for key, c in callers.items() if c.name or c.tier)
-        key = ("view", names, tuple(policy.routes.items()), policy.identity, str(condition))
+        key = ("view", names, policy.routes_key, policy.identity, str(condition))
         self.table = snapshot.memo.get(key, lambda: self._create(names, condition))
 
     def _create(self, names: Sequence[tuple[str, str | None, str | None]], condition: Sql) -> Table:
-        routes = [
-            (path_matches(self.snapshot, pattern), name)
-            for name, patterns in self.policy.routes.items()
-            for pattern in patterns
-        ]
-        replaced, joins, named = f"{case(routes, column('route'))} AS route", "", None
+        routed = routing(self.snapshot, self.policy.api, self.policy.routes_to_keep)
+        routes, joins, named = self._routes(routed), routed.join, None
+        replaced = f"{routes.pop('route')} AS route"
         if names:
             columns = [pa.array(each, pa.string()) for each in zip(*names, strict=True)]
             named = self.database.table_of("names", pa.table(columns, ["key", "name", "tier"]))
             replaced += """,
                     coalesce(by_name.name, by_token.name, t.caller) AS caller,
                     coalesce(by_name.tier, by_token.tier, t.tier) AS tier"""
-            joins = f"""
+            joins += f"""
                 LEFT JOIN {named} by_name ON by_name.key = t.caller
                 LEFT JOIN {named} by_token ON by_token.key = t.token"""
         query = f"""
             FROM (SELECT *, coalesce(caller, client_ip, {literal(NO_NAME)}) AS name FROM (
                 SELECT t.* REPLACE ({replaced}),
+                    {", ".join(f"{each} AS {name}" for name, each in routes.items())},
                     t.caller AS caller_id,
                     CASE WHEN caller_kind = 'guest' THEN client_ip ELSE t.caller END AS client,
                     time_us + coalesce((duration_ms * 1000)::BIGINT, 0) AS end_us
@@ -73,7 +79,26 @@ class View:
             ))
             WHERE {condition}
         """
-        return self.database.view_of("requests_under_policy", query, named, condition)
+        return self.database.view_of("requests_under_policy", query, named, routed.table, condition)
+
+    def _routes(self, routed: Routing) -> dict[str, Sql]:
+        stored = column("route")
+        named = case(
+            (path_matches(self.snapshot, pattern), name)
+            for name, patterns in self.policy.routes.items()
+            for pattern in patterns
+        ).cast("VARCHAR")
+        whole = sorted(self.policy.routes_to_keep.without_operation)
+        operation = when(stored.is_not_null() & ~stored.is_in(whole), self.snapshot["operation"])
+        shown = routed["template"].or_else(stored)
+        return {
+            "route": named.or_else(
+                shown if operation.is_absent else joined("#", [shown, operation]).unless("")
+            ),
+            "stated_route": named.or_else(when(routed["is_stated"], routed["template"]), stored),
+            "plain_route": named.or_else(stored),
+            "operation_number": routed["operation_number"],
+        }
 
     def _identified(self) -> str:
         """The stored requests, with the callers and tiers that the policy's `identity` names."""
@@ -95,7 +120,13 @@ class View:
 
     def __getitem__(self, name: str) -> Sql:
         """A column. One that no request has is a constant NULL."""
-        return column(name) if name in _NAMED else self.snapshot[name]
+        return column(name) if name in (*_NAMED, *ROUTING_COLUMNS) else self.snapshot[name]
+
+    @property
+    def route_names(self) -> list[Sql]:
+        """What a policy may call a request's route."""
+        route, has_operations = self["route"], not self.snapshot["operation"].is_absent
+        return [route, self["plain_route"], *[route.part("#", 1)] * has_operations]
 
     def of_caller(self, name: str) -> "View":
         return View(self.snapshot, self.policy, self["name"].eq(private(name))) if name else self

@@ -28,7 +28,9 @@ def key_attributes(view: View, limits: Sequence[Limit]) -> dict[str, Sql]:
     # Those without a caller are told apart by address, so that they can be counted as affected.
     needs_all = any(e.reads_addresses and not set(e.key) <= {"caller", "token"} for e in limits)
     found["ip"] = when(TRUE if needs_all else view["caller_id"].is_null(), column("client_ip"))
-    plain = {name: view[name] for name in ("route", "host", "method")}
+    plain = {name: view[name] for name in ("host", "method")}
+    # A gateway counts by the routes that it was given, whatever the traffic would teach.
+    plain["route"] = view["stated_route"]
     plain["path"] = view["match_path"].or_else(view["path"])
     query = view["match_query"].or_else(view["query"], _NOT_SENT)
     query = when(view.snapshot.comes_from(lambda source: source.logs_query), query)

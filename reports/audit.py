@@ -6,6 +6,7 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from gateaudit.audit.findings import MOST_EXAMPLES, MOST_FINDINGS, Example, Finding
+from gateaudit.audit.operations import OperationUse
 from gateaudit.audit.rules.base import Rule
 from gateaudit.audit.run import Audit
 from gateaudit.audit.verdicts import RuleResult
@@ -106,6 +107,7 @@ def _blocks(audit: Audit, depth: _Depth) -> Iterator[Block]:
     if audit.verdict.only_new and not verbose:
         return
     yield from _gaps(audit, verbose)
+    yield from _operations(audit, verbose)
     yield from rejected_blocks(audit.snapshot)
     if verbose:
         yield Heading("Rules")
@@ -142,6 +144,20 @@ def _findings(audit: Audit, depth: _Depth) -> Iterator[Block]:
     if verbose and (known := [each for each in audit.findings if each.state != "new"]):
         yield Heading("In the baseline or waived")
         yield from (Item(e.rule + ":", headline(e), details(e)[:1]) for e in known)
+
+
+def operations_line(used: list[OperationUse]) -> str:
+    idle = [f"{each.method} {each.route}" for each in used if not each.requests]
+    line = f"The traffic exercised {len(used) - len(idle):,} of {counted(len(used), 'operation')}"
+    return line + (f"; not {listing(idle)}." if idle else ".")
+
+
+def _operations(audit: Audit, verbose: bool) -> Iterator[Block]:
+    if used := audit.operations:
+        yield from (Heading("Operations") if verbose else "", operations_line(used))
+    if used and verbose:
+        rows = [(f"{each.method} {each.route}", each.requests, each.served) for each in used]
+        yield Table(("operation", "requests", "answered 2xx"), rows)
 
 
 def _gaps(audit: Audit, verbose: bool) -> Iterator[Block]:

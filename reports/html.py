@@ -60,6 +60,7 @@ def to_html(audit: Audit) -> str:
         kinds=rules_of(audit.policy),
         callers=callers,
         reached=callers_by_finding(audit, _MOST_NAMED),
+        operations=audit.operations,
         rejected=health_of(audit.snapshot).rejected,
         extent=extent_line(audit.snapshot),
         traffic=timeline(view, _BUCKETS, latency=False).to_pylist(),

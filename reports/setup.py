@@ -1,6 +1,8 @@
 """A first `gateaudit.yaml`, how well its limits fit the log, and what else to log."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gateaudit.core.errors import PolicyError
@@ -9,6 +11,7 @@ from gateaudit.policies.gateways.imported import Imported
 from gateaudit.policies.gateways.writing import Raw, comment, limits_text, section
 from gateaudit.policies.loader import DEFAULT
 from gateaudit.policies.model import Policy
+from gateaudit.policies.routes.learning import ID
 from gateaudit.replay.whatif.inference.guesses import Guess
 from gateaudit.replay.whatif.study import study
 from gateaudit.reports.document import Block, Heading, Item, counted
@@ -20,6 +23,7 @@ _EXAMPLE_LIMIT = """\
 # limits:
 #   - {name: api, like: nginx, key: ip, rate: 10/second, burst: 20, nodelay: true}
 """
+_EXAMPLE_API = "# openapi: openapi.json\n"
 _EXAMPLE_RULES = f"""\
 # The preset `{DEFAULT}` applies; `gateaudit rules` lists its rules. Add your API's own promises:
 # rules:
@@ -96,22 +100,51 @@ _PLACES = {
 }
 
 
-def first_policy(logs: Raw, imported: Imported | None, inferred: Guess | None = None) -> str:
-    start = comment("Every gateaudit command in this folder reads this, unless given --policy.")
-    start += "version: 1\n"
-    if imported:
-        start += comment(f"The limits come from {imported.files[0].name}, and can go back there.")
-        start += f"gateway: {imported.gateway}\n"
-        limits = limits_text(imported)
-    elif inferred:
-        limits = comment(f"Inferred from the log: {agreement_line(inferred.agreement)}.")
-        own = inferred.policy.model_dump(mode="json", exclude_defaults=True)
-        limits += "".join(section(key, own.get(key, {})) for key in ("limits", "callers"))
-    else:
-        limits = _EXAMPLE_LIMIT
-    defaults = comment("Defaults for LOG, --log-format, --timezone and --trusted-proxies.")
-    defaults += section("logs", logs) or "# logs: {paths: [logs/]}\n"
-    return "\n".join([start, defaults, limits, _EXAMPLE_RULES])
+@dataclass(frozen=True)
+class Draft:
+    """What is known so far of a first policy."""
+
+    logs: Raw
+    imported: Imported | None
+    openapi: str | None = None
+    inferred: Guess | None = None
+    routes: Sequence[str] = ()
+
+    @property
+    def text(self) -> str:
+        start = comment("Every gateaudit command in this folder reads this, unless given --policy.")
+        start += "version: 1\n"
+        if imported := self.imported:
+            start += comment(
+                f"The limits come from {imported.files[0].name}, and can go back there."
+            )
+            start += f"gateway: {imported.gateway}\n"
+        defaults = comment("Defaults for LOG, --log-format, --timezone and --trusted-proxies.")
+        defaults += section("logs", self.logs) or "# logs: {paths: [logs/]}\n"
+        return "\n".join([start, defaults, self._routes(), self._limits(), _EXAMPLE_RULES])
+
+    def _routes(self) -> str:
+        if self.openapi:
+            return f"openapi: {json.dumps(self.openapi, ensure_ascii=False)}\n"
+        if not self.routes:
+            return comment("To check responses against the API's own description:") + _EXAMPLE_API
+        # The first pattern that fits names a request, so literal segments go before parameters.
+        ordered = sorted(self.routes, key=lambda route: [(e == ID, e) for e in route.split("/")])
+        routes = {each: each for each in ordered if "*" not in each}
+        return comment("Learned from the log. The first that fits counts.") + section(
+            "routes", routes
+        )
+
+    def _limits(self) -> str:
+        if self.imported:
+            return limits_text(self.imported)
+        if not self.inferred:
+            return _EXAMPLE_LIMIT
+        own = self.inferred.policy.model_dump(mode="json", exclude_defaults=True)
+        limits = "".join(section(key, own.get(key, {})) for key in ("limits", "callers"))
+        return (
+            comment(f"Inferred from the log: {agreement_line(self.inferred.agreement)}.") + limits
+        )
 
 
 def fit_blocks(snapshot: Snapshot, policy: Policy) -> Iterator[Block]:

@@ -3,6 +3,7 @@
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from functools import cached_property, partial
@@ -141,6 +142,11 @@ class Snapshot:
             self._everyone = self._part(self.time_range, None)
         return self._everyone or self
 
+    def whole_store(self) -> AbstractContextManager["Snapshot"]:
+        if self.time_range.since or self.time_range.until or self.chosen:
+            return Snapshot(self.folder, None, self.manifest, verify=bool(self.damaged))
+        return nullcontext(self)
+
     def holds_in(self, wider: "Snapshot") -> Sql:
         """Whether a request of `everyone` or of `with_past` is also one of this snapshot."""
         if wider is self:
@@ -184,9 +190,13 @@ class Snapshot:
 
     def captured(self, probe: Probe) -> Sql:
         """Whether the request was ingested with this probe."""
-        used = {number for each in self.spans for number in self.manifest.sources[each].captures}
+        used = self._captures
         having = [each for each in sorted(used) if probe.column in self.manifest.captures[each]]
         return TRUE if len(having) == len(used) else self["capture"].is_in(having).shared()
+
+    @cached_property
+    def _captures(self) -> set[int]:
+        return {number for each in self.spans for number in self.manifest.sources[each].captures}
 
     def comes_from(self, wanted: Callable[[Source], bool]) -> Sql:
         numbers = [number for number in self.spans if wanted(self.manifest.sources[number])]

@@ -60,7 +60,11 @@ class Rule(RuleSettings):
         return Promises()
 
     def is_on(self, policy: Policy) -> bool:
-        return self.enabled and not self.lacks(policy.has_quotas)
+        return self.enabled and not self.lacks(policy.has_quotas, policy.api)
+
+    def is_asked_for(self, policy: Policy) -> bool:
+        """Whether stating limits or an OpenAPI file asks for it, though no policy names it."""
+        return self.judges_limits or self.judges_api
 
     def probes(self, policy: Policy) -> Iterable[Probe]:
         return ()

@@ -8,6 +8,7 @@ from pydantic import AfterValidator
 
 from gateaudit.audit.rules.base import Check, Party, Rule
 from gateaudit.core.sql import TRUE, any_of, verbatim
+from gateaudit.policies.routes.known import routes_in
 from gateaudit.policies.view import View
 from gateaudit.store.schema import MASK
 
@@ -43,6 +44,12 @@ class SqlRule(Rule):
     @property
     def party(self) -> Party:
         return self.side
+
+    def named_routes(self) -> frozenset[str]:
+        literals = (
+            re.findall(r"'[^'#]*'", self.sql) if re.search(r"(?i)\broute\b", self.sql) else ()
+        )
+        return routes_in(literals)
 
     def check(self, view: View) -> Check:
         holds = verbatim(self.sql).cast("BOOLEAN").shared()

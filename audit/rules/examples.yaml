@@ -566,3 +566,108 @@ webhook.limited:
     a refused webhook: [{method: POST, path: /api/v1/webhooks/psp, status: 429}]
   passes:
     a refused read: [{status: 429}]
+
+schema.undeclared:
+  policy: &described
+    openapi:
+      openapi: 3.1.0
+      servers: [{url: "https://api.example/api/v1"}]
+      security: [{bearer: []}]
+      components:
+        securitySchemes:
+          bearer: {type: http, scheme: bearer}
+          key: {type: apiKey, in: header, name: X-Api-Key}
+        schemas:
+          Item:
+            type: object
+            required: [id]
+            properties:
+              id: {type: integer}
+              note: {type: [string, "null"]}
+              password: {type: string, writeOnly: true}
+              labels: {type: object, additionalProperties: {type: string}}
+              extra: {type: object}
+              parts: {type: array, items: {$ref: "#/components/schemas/Item"}}
+      paths:
+        /items:
+          get:
+            responses:
+              "200": {content: {application/json: {schema: {$ref: "#/components/schemas/Item"}}}}
+              4XX: {description: Refused}
+        /items/{name}:
+          get: {deprecated: true, security: [{key: []}], responses: {default: {description: Any}}}
+        /items/count:
+          get: {security: [], responses: {"200": {description: A number}}}
+  fires:
+    a field that is not listed: [{response_body: {id: 1, margin: 3}}]
+    in one element of a list: [{response_body: {id: 1, parts: [{id: 2}, {id: 3, margin: 3}]}}]
+    one that is only for writing: [{response_body: {id: 1, password: x}}]
+    even if null: [{response_body: {id: 1, margin: null}}]
+  passes:
+    listed fields: [{response_body: {id: 1, note: null, parts: [{id: 2}]}}]
+    the keys of a map: [{response_body: {id: 1, labels: {colour: red}}}]
+    an object that lists no fields: [{response_body: {id: 1, extra: {any: {thing: 1}}}}]
+    a response without a schema: [{status: 404, response_body: {margin: 3}}]
+  unchecked:
+    a body that was not logged: [{response_body: null, response_bytes: 90}]
+    a cut body: [{response_body: '{"id": 1, "no'}]
+    a success under another status: [{status: 201, response_body: {id: 1, margin: 3}}]
+
+schema.mismatch:
+  policy: *described
+  fires:
+    a missing field: [{response_body: {note: x}}]
+    missing from one element of a list: [{response_body: {id: 1, parts: [{id: 2}, {note: x}]}}]
+    a number as text: [{response_body: {id: "1"}}]
+    a fraction for an integer: [{response_body: {id: 1.5}}]
+    null where it is not allowed: [{response_body: {id: null}}]
+    a wrong value in a map: [{response_body: {id: 1, labels: {size: 3}}}]
+    a list for an object: [{response_body: [{id: 1}]}]
+  passes:
+    an optional field left out: [{response_body: {id: 1}}]
+    null where it is allowed: [{response_body: {id: 1, note: null}}]
+    an empty list: [{response_body: {id: 1, parts: []}}]
+    an undeclared field: [{response_body: {id: 1, margin: 3}}]
+  unchecked:
+    a body that was not logged: [{response_body: null, response_bytes: 90}]
+
+auth.unenforced:
+  policy: *described
+  fires:
+    no credential: [{request_headers: {Authorization: null}}]
+    not the one that it requires: [{path: /api/v1/items/a}]
+  passes:
+    a credential: [{}]
+    a key in its header: [{path: /api/v1/items/a, request_headers: {X-Api-Key: k3y-0123456789}}]
+    refused without one: [{status: 401, request_headers: {Authorization: null}}]
+    an open operation: [{path: /api/v1/items/count, request_headers: {Authorization: null}}]
+
+route.undeclared:
+  policy: *described
+  fires:
+    another path: [{path: /api/v1/debug}]
+    another method: [{method: DELETE, status: 204, response_body: ""}]
+    outside the base path: [{path: /items}]
+  passes:
+    a parameter: [{path: /api/v1/items/blue-chair}]
+    a slash at the end: [{path: /api/v1/items/}]
+    a path that was not found: [{path: /wp-login.php, status: 404}]
+    HEAD where GET is listed: [{method: HEAD, response_body: ""}]
+    a browser's preflight: [{method: OPTIONS, status: 204, response_body: ""}]
+
+status.undeclared:
+  policy: *described
+  fires:
+    another success: [{status: 202}]
+    an error of its own: [{status: 500}]
+  passes:
+    within a range: [{status: 409}]
+    under default: [{path: /api/v1/items/a, status: 500}]
+    a limiter's refusal: [{path: /api/v1/items/count, status: 429}]
+
+route.deprecated:
+  policy: *described
+  fires:
+    a call to it: [{path: /api/v1/items/blue-chair}]
+  passes:
+    the literal path beside it: [{path: /api/v1/items/count}]

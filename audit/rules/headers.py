@@ -7,11 +7,14 @@ from pydantic import Field, model_validator
 
 from gateaudit.audit.rules.base import Check, Rule
 from gateaudit.audit.rules.conditions import api_answered, asked_for
+from gateaudit.audit.rules.operations import requiring_header
+from gateaudit.core.headers import header_key
 from gateaudit.core.sql import Sql, all_of, any_of, concat, joined
 from gateaudit.core.yaml_document import Many, Section
 from gateaudit.policies.match import HeaderName, Match
 from gateaudit.policies.matching import matching
 from gateaudit.policies.model import Policy
+from gateaudit.policies.openapi.operations import Api
 from gateaudit.policies.rule_settings import Severity
 from gateaudit.policies.view import View
 from gateaudit.store.plan import Probe
@@ -43,12 +46,26 @@ class HeaderMissing(Rule):
 
     require: Many[Requirement] = ()
 
+    def lacks(self, has_quotas: bool, api: Api | None) -> str | None:
+        return None if self._reads(api) else super().lacks(has_quotas, api)
+
+    def is_asked_for(self, policy: Policy) -> bool:
+        return self._reads(policy.api)
+
+    def _reads(self, api: Api | None) -> bool:
+        """A copy of this rule under another id would only repeat the file's findings."""
+        return self.kind is None and bool(api and api.required_headers)
+
     def check(self, view: View) -> Check:
         conditions: dict[str, list[Sql]] = {}
         for each in self.require:
             required = matching(view, each.match) & api_answered(view, self.match, each.match)
             for header in each.headers:
                 conditions.setdefault(header, []).append(required)
+        spelled = {header_key(each): each for each in conditions}
+        for header, required in requiring_header(view) if self._reads(view.policy.api) else ():
+            name = spelled.setdefault(header_key(header), header)
+            conditions.setdefault(name, []).append(required & api_answered(view, self.match))
         wanted = {header: any_of(each) for header, each in conditions.items()}
         lacks = {name: each & ~view.sent("response", name) for name, each in wanted.items()}
         return Check(

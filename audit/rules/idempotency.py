@@ -164,12 +164,13 @@ class IdempotencyDuplicate(Rule):
             is_one.append(keyed & matching(view, operation.match))
             identities.append(concat(key, body) if operation.same_body else key)
         has_caller = view["caller_id"].is_not_null()
+        identity = case(zip(is_one, identities, strict=True)).cast("VARCHAR")
         repeats = view.database.table_of(
             "repeated_operations",
             f"""
             SELECT id, first_value(file || ':' || line) OVER uses AS first_use
             FROM (
-                SELECT *, {case(zip(is_one, identities, strict=True)).cast("VARCHAR")} AS operation_key
+                SELECT *, {identity} AS operation_key
                 FROM {view}
                 WHERE {resource.is_not_null() & is_success(view) & has_caller}
             )

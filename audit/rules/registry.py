@@ -1,6 +1,7 @@
 """Every kind of rule, under the id that policies, reports and the docs use."""
 
 from gateaudit.audit.rules import (
+    contract,
     conventions,
     custom,
     header_values,
@@ -10,6 +11,7 @@ from gateaudit.audit.rules import (
     limiting,
     responses,
     retrying,
+    schemas,
     structure,
     untrue_delays,
 )
@@ -35,6 +37,11 @@ KINDS: dict[str, type[Rule]] = {
     "idempotency.expired": idempotency.IdempotencyExpired,
     "idempotency.duplicate": idempotency.IdempotencyDuplicate,
     "schema.breaking": structure.SchemaBreaking,
+    "schema.undeclared": schemas.SchemaUndeclared,
+    "schema.mismatch": schemas.SchemaMismatch,
+    "auth.unenforced": contract.AuthUnenforced,
+    "route.undeclared": contract.RouteUndeclared,
+    "status.undeclared": contract.StatusUndeclared,
     "warning.operation": headers.WarningOperation,
     "limit.near": limiting.LimitNear,
     "retry.early": retrying.RetryEarly,
@@ -48,6 +55,7 @@ KINDS: dict[str, type[Rule]] = {
     "idempotency.unsupported": idempotency.IdempotencyUnsupported,
     "header.request": conventions.HeaderRequest,
     "paging.small": conventions.PagingSmall,
+    "route.deprecated": contract.RouteDeprecated,
     "leak.url": leaks.LeakUrl,
     "sql": custom.SqlRule,
 }

@@ -3,9 +3,10 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from gateaudit.core.errors import PolicyError
@@ -19,6 +20,7 @@ _METHODS = {
     "x-amazon-apigateway-any-method": ANY_METHOD,
 }
 _MOST_BASES = 50
+_READ: dict[str, tuple["Api", list[tuple[int, ...]]]] = {}
 
 
 @dataclass(frozen=True, order=True)
@@ -141,6 +143,23 @@ class Api:
         if place in ("query", "cookie"):
             return Credential("query" if place == "query" else "cookie", key)
         return Credential("unknown")
+
+
+def api_in_file(name: str) -> Api:
+    """A large file takes seconds, so it is read again only if it or one of its parts changed."""
+    if "://" in name:
+        raise PolicyError("nothing is fetched from the network: give a local copy of the file")
+    if (known := _READ.get(name)) and known[1] == _states(known[0].files):
+        return known[0]
+    api = Api(name)
+    _READ.clear()
+    _READ[name] = api, _states(api.files)
+    return api
+
+
+def _states(files: Iterable[str]) -> list[tuple[int, ...]]:
+    found = (Path(each).stat() for each in files if Path(each).exists())
+    return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in found]
 
 
 def _urls_of(server: Node) -> Iterator[str]:

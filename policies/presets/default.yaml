@@ -13,6 +13,14 @@ rules:
   limit.premature:
   limit.drift:
   limit.near:
+  # These are off until a policy has an OpenAPI file.
+  schema.undeclared:
+  schema.mismatch:
+  auth.unenforced:
+  route.undeclared:
+  status.undeclared:
+  route.deprecated:
+  header.missing:
   warning.operation:
     headers: [Deprecation, Sunset, Warning]
   retry.early:

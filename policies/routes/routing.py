@@ -7,46 +7,41 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from gateaudit.core.distinct import compute
-from gateaudit.core.sql import Sql, Table, any_of, call, column, mapped, sql, when
+from gateaudit.core.memo import Memo
+from gateaudit.core.sql import Sql, Table, any_of, call, column, mapped, null, sql, when
 from gateaudit.ingest.capture.routes import route_of
 from gateaudit.policies.openapi.operations import ANY_METHOD, Api
+from gateaudit.policies.routes.known import KnownRoutes
 from gateaudit.policies.routes.learning import ID, RESERVED, Seen, learned_templates
 from gateaudit.policies.routes.templates import PARAMETER, Templates, segments_of
 from gateaudit.store.snapshot import Snapshot
 
 _MOST_LEARNED_FROM = 100_000
 _ANY_WORD = "\x01"
-
-
-@dataclass(frozen=True)
-class KnownRoutes:
-    """What earlier runs called routes, so that this one does not rename their findings."""
-
-    templates: frozenset[str] = frozenset()
-    """As `learned_templates` gives them."""
-    literal: frozenset[str] = frozenset()
-    """Routes that no learned template may take in."""
-    without_operation: frozenset[str] = frozenset()
-    """Routes that are not split by the name of a GraphQL or JSON-RPC operation."""
-
-    def __or__(self, other: "KnownRoutes") -> "KnownRoutes":
-        return KnownRoutes(*(own | getattr(other, name) for name, own in vars(self).items()))
+_LEARNED = Memo(8)
+_KINDS = {"template": "VARCHAR", "operation_number": "INTEGER", "is_stated": "BOOLEAN"}
 
 
 def learned(snapshot: Snapshot) -> list[str]:
-    """Only what was served counts, since scanners ask for many paths that do not exist."""
-    snapshot = snapshot.everyone
+    """From the whole store, so that a route has one name in any range of time."""
+    if "route" not in snapshot.columns:
+        return []
+    return _LEARNED.get(snapshot.identity, lambda: _learn(snapshot))
 
-    def learn() -> list[str]:
-        is_served = (
-            snapshot["status"].between(200, 299) | snapshot["status"].eq(304)
-        ).is_not_false()
-        shape = when(
-            snapshot["response_keys"].is_not_null(), sql("hash({})", column("response_keys"))
-        )
-        rows = snapshot.database.arrow(
+
+def as_if_learned(route: Sql) -> Sql:
+    """An OpenAPI file's template, with its parameters named as they are without the file."""
+    return route.substitute(PARAMETER.pattern, ID)
+
+
+def _learn(snapshot: Snapshot) -> list[str]:
+    """Only what was served counts, since scanners ask for many paths that do not exist."""
+    with snapshot.whole_store() as whole:
+        is_served = (whole["status"].between(200, 299) | whole["status"].eq(304)).is_not_false()
+        keys = whole["response_keys"]
+        rows = whole.database.arrow(
             f"""
-            SELECT route, method, min({shape}) AS shape
+            SELECT route, method, min({when(keys.is_not_null(), sql("hash({})", keys))}) AS shape
             FROM traffic
             WHERE route IS NOT NULL AND {is_served}
             GROUP BY route, method
@@ -54,9 +49,7 @@ def learned(snapshot: Snapshot) -> list[str]:
             LIMIT {_MOST_LEARNED_FROM}
             """
         )
-        return learned_templates(map(Seen, *(each.to_pylist() for each in rows.columns)))
-
-    return snapshot.memo.get("learned routes", learn) if "route" in snapshot.columns else []
+    return learned_templates(map(Seen, *(each.to_pylist() for each in rows.columns)))
 
 
 @dataclass(frozen=True)
@@ -65,6 +58,15 @@ class Routing:
     """By `own_method` and `own_route`: a `template`, and its `operation_number` in the API."""
     own_route: Sql
     """The stored route, with the API's own literal segments put back where they look like ids."""
+
+    @property
+    def join(self) -> str:
+        """To follow the stored requests in a FROM clause."""
+        is_same = f"own_method = coalesce(method, '') AND own_route = {self.own_route}"
+        return f"LEFT JOIN {self.table} ON {is_same}" if self.table else ""
+
+    def __getitem__(self, name: str) -> Sql:
+        return column(name) if self.table else null(_KINDS[name])
 
 
 def routing(snapshot: Snapshot, api: Api | None, known: KnownRoutes) -> Routing:

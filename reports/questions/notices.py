@@ -70,7 +70,7 @@ def reading_arguments(policy: Policy, logs: Sequence[str] | None, **options: obj
     words = ["LOG" if re.match(r"-$|\w+://.*[@?]", each) else each for each in logs or ()]
     words = [] if options.get("store") else words
     words += [] if policy.name == default_policy() else ["--policy", policy.name]
-    for name in ("store", "log_format", "timezone", "trusted_proxies", "since", "until"):
+    for name in ("store", "log_format", "timezone", "trusted_proxies", "openapi", "since", "until"):
         given = options.get(name)
         for each in given if isinstance(given, list | tuple) else [given]:
             words += [] if each is None else [f"--{name.replace('_', '-')}", str(each)]

@@ -7,12 +7,12 @@ import pyarrow as pa
 from gateaudit.audit.enforcement import refusing_limits
 from gateaudit.core.sql import Table
 from gateaudit.policies.model import Policy
-from gateaudit.policies.view import View
+from gateaudit.policies.view import ROUTING_COLUMNS, View
 from gateaudit.store.query import user_query
 from gateaudit.store.schema import INNER_COLUMNS
 from gateaudit.store.snapshot import Snapshot
 
-_HIDDEN = ", ".join((*INNER_COLUMNS, "time_us", "end_us", "client", "name"))
+_HIDDEN = ", ".join((*INNER_COLUMNS, *ROUTING_COLUMNS, "time_us", "end_us", "client", "name"))
 
 
 def query_under(

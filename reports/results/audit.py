@@ -72,6 +72,17 @@ class RuleOutcome(Record):
     gaps: list[RuleGap]
 
 
+class AuditedOperation(Record):
+    """An operation of the OpenAPI file, and how much the traffic exercised it."""
+
+    method: str
+    route: str
+    operation_id: str | None
+    deprecated: bool
+    requests: int
+    served: int
+
+
 class AuditResult(LogResult):
     policy: str
     exit_code: int
@@ -80,6 +91,8 @@ class AuditResult(LogResult):
     skipped: list[str]
     rules: dict[str, RuleOutcome]
     findings: list[AuditFinding]
+    operations: list[AuditedOperation]
+    learned_routes: list[str]
     news: dict[str, str]
     """In an audit for only the new: what is new about each finding, by its fingerprint."""
     reports: dict[str, str] = Field({}, exclude=True, repr=False)
@@ -98,6 +111,8 @@ class AuditResult(LogResult):
                 "skipped": audit.skipped,
                 "rules": audit.rules,
                 "findings": audit.findings,
+                "operations": audit.operations,
+                "learned_routes": audit.learned_routes,
                 "news": audit.news,
                 "reports": reports or {},
             }

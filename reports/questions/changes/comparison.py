@@ -10,6 +10,8 @@ from gateaudit.audit.verdicts import exit_code_of
 from gateaudit.core.errors import InputError
 from gateaudit.core.yaml_document import suggest
 from gateaudit.policies.model import Policy
+from gateaudit.policies.routes.known import KnownRoutes
+from gateaudit.policies.routes.routing import learned
 from gateaudit.policies.rule_settings import SEVERITIES
 from gateaudit.reports.questions.changes.fields import field_changes
 from gateaudit.reports.questions.changes.findings import Findings, finding_changes
@@ -59,6 +61,8 @@ def _compared(
     changes: list[Change] = []
     skipped: list[NotCompared] = []
     compared = too_quiet = 0
+    # What either log teaches holds for both, or a route would seem to go and another to come.
+    policy = policy.knowing(KnownRoutes(frozenset(learned(old) + learned(new))))
     if old.requests and new.requests:
         with ThreadPoolExecutor(2) as pool:
             audits = [pool.submit(audit, each, policy) for each in audited]
