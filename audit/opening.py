@@ -16,7 +16,7 @@ from gateaudit.ingest.reading import Progress
 from gateaudit.ingest.run import Ingested, ingest
 from gateaudit.ingest.upkeep import Notify, up_to_date
 from gateaudit.policies.model import Policy
-from gateaudit.store.plan import Capture, ReadOptions
+from gateaudit.store.plan import Capture, Probe, ReadOptions
 from gateaudit.store.schema import DEFAULT_STORE
 from gateaudit.store.snapshot import Snapshot
 
@@ -45,7 +45,8 @@ def capture_for_store(policies: Iterable[Policy]) -> Capture:
     own = reduce(Capture.__or__, map(capture_for, presets()))
     # A preset may leave a rule off for its user to fill in.
     waiting = (rule.probes(each) for each in presets() for rule in rules_of(each).values())
-    own |= Capture(frozenset().union(*waiting))
+    # A search also finds the id that a client gave its request.
+    own |= Capture(frozenset({Probe("request_header", "hash", ("X-Request-Id",))}).union(*waiting))
     # Until a preset is chosen, a request id that looks like its account numbers is just an id.
     own = replace(own, secrets=frozenset(replace(e, spares_ids=e.standalone) for e in own.secrets))
     return reduce(Capture.__or__, map(capture_for, policies), own)

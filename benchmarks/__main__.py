@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import commands
+from benchmarks.contract import contract
 from benchmarks.limiters import limiters
 from benchmarks.pages import pages
 from benchmarks.timing import Bench
@@ -12,7 +13,7 @@ from benchmarks.timing import Bench
 SUITES = {
     each.__name__: each
     for each in (
-        *(commands.peers, commands.formats, commands.features, commands.shapes),
+        *(commands.peers, contract, commands.formats, commands.features, commands.shapes),
         *(limiters, commands.scale, pages),
     )
 }

@@ -46,20 +46,21 @@ def warm_up(bench: Bench) -> None:
 def peers(bench: Bench) -> None:
     heading(f"Beside other tools, on {bench.requests:,} requests")
     text, json = log_of(bench, "combined"), log_of(bench, "native")
-    goaccess = bench.time("goaccess", text, "--log-format=COMBINED", "-o", "report.json")
-    row("GoAccess report, combined text", goaccess)
+    report = ("goaccess", text, "--log-format=COMBINED", "-o", "report.json")
+    goaccess = bench.peer("GoAccess report, combined text", *report)
     count = ";SELECT cs_username, count(*) FROM access_log GROUP BY 1"
+    bench.peer("lnav, one `GROUP BY`", "lnav", "-n", "-c", count, text)
     for work, timing in {
-        "lnav, one `GROUP BY`": bench.time("lnav", "-n", "-c", count, text),
         "DuckDB, text to Parquet, no checks": bench.time(sys.executable, "-c", _BARE_DUCKDB, text),
         "`ingest`, combined text": _ingest(bench, text),
+        "`summary`, combined text": bench.time(GATEAUDIT, "summary", text),
         "`audit`, combined text": _audit(bench, text),
     }.items():
-        row(work, timing, goaccess.seconds / timing.seconds, "GoAccess's speed")
-    jq = bench.time("jq", "-c", 'select(.response_body | contains("sign_url"))', json)
-    row("jq, one substring, JSON with bodies", jq)
+        row(work, timing, timing.speed_beside(goaccess), "GoAccess's speed")
+    search = ("jq", "-c", 'select(.response_body | contains("sign_url"))', json)
+    jq = bench.peer("jq, one substring, JSON with bodies", *search)
     timing = _audit(bench, json)
-    row("`audit`, JSON with bodies", timing, jq.seconds / timing.seconds, "jq's speed")
+    row("`audit`, JSON with bodies", timing, timing.speed_beside(jq), "jq's speed")
     imports = bench.time(sys.executable, "-c", "import duckdb, pyarrow, pydantic", runs=9)
     for form in ("combined", "native"):
         timing = _audit(bench, log_of(bench, form, 1000), runs=9)

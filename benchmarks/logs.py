@@ -100,11 +100,13 @@ class Log:
             )
         """
 
-    def write(self, path: Path) -> Path:
+    def write(self, path: Path, line: str | None = None) -> Path:
+        """`line` is an expression to use in place of the format's."""
+        line = line or LINES[self.format]
         header = "time,client_ip,token,method,path,status,duration_ms,response_bytes,request_id"
         duckdb.sql(
             f"""SET enable_progress_bar = false;
-            COPY (SELECT {LINES[self.format]} AS "{header}" FROM ({self.rows()})) TO '{path}'
+            COPY (SELECT {line} AS "{header}" FROM ({self.rows()})) TO '{path}'
             (FORMAT csv, QUOTE '', ESCAPE '', DELIMITER e'\\x01', HEADER {self.format == "csv"})"""
         )
         return path

@@ -14,12 +14,21 @@ from pathlib import Path
 GATEAUDIT = Path(sysconfig.get_path("scripts")) / "gateaudit"
 # Findings and missing proof are results, too. Anything else means that the work was not done.
 _FINISHED = (0, 1, 3)
+# Left to itself, redocly would spend a part of its time on the network.
+_SETTINGS = {
+    "LC_ALL": "C.UTF-8",
+    "REDOCLY_TELEMETRY": "off",
+    "REDOCLY_SUPPRESS_UPDATE_NOTICE": "true",
+}
 
 
 @dataclass(frozen=True)
 class Timing:
     seconds: float
     peak_mb: float = 0
+
+    def speed_beside(self, peer: "Timing | None") -> float | None:
+        return peer and peer.seconds / self.seconds
 
 
 @dataclass
@@ -46,6 +55,14 @@ class Bench:
         seconds = statistics.median(each.seconds for each in timings)
         return Timing(seconds, max(each.peak_mb for each in timings))
 
+    def peer(self, work: str, *command: object) -> Timing | None:
+        """Times another program and prints its row, which says so if it is not installed."""
+        if not shutil.which(str(command[0])):
+            print(f"| {work} | | | not installed |", flush=True)
+            return None
+        row(work, timing := self.time(*command))
+        return timing
+
     def _once(self, command: list[str]) -> Timing:
         errors = self.folder / "stderr.txt"
         start = time.perf_counter()
@@ -57,7 +74,7 @@ class Bench:
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
                 cwd=self.folder,
-                env=os.environ | {"LC_ALL": "C.UTF-8"},
+                env=os.environ | _SETTINGS,
             )
         seconds = time.perf_counter() - start
         if code not in _FINISHED or "Traceback" in errors.read_text():

@@ -16,6 +16,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from gateaudit.core.arrays import Flags
 from gateaudit.core.errors import PolicyError
@@ -152,9 +153,9 @@ class Policy(Section):
     """Those that come from a preset, which speaks of more than any one log shows."""
     rule_lines: dict[str, int] = Field({}, exclude=True)
     """The rules that do not come only from `default`, and their lines in the file."""
-    api: SkipValidation[InstanceOf[Api] | None] = Field(None, exclude=True)
+    api: SkipJsonSchema[InstanceOf[Api] | None] = Field(None, exclude=True)
     """What `openapi` holds."""
-    known_routes: SkipValidation[KnownRoutes] = Field(KnownRoutes(), exclude=True)
+    known_routes: SkipJsonSchema[InstanceOf[KnownRoutes]] = Field(KnownRoutes(), exclude=True)
     """Those of a baseline, or of another log that this one is compared with."""
 
     @cached_property

@@ -37,7 +37,7 @@ def policy_schema(vocabulary: Vocabulary) -> dict[str, Any]:
     switch = {"enum": [*SEVERITIES, "on", "off", True, False, None]}
     properties = root["properties"]
     for name in INTERNAL:
-        del properties[name]
+        properties.pop(name, None)
     properties["extends"] = {"type": "string", "description": "A preset's name, or a file."}
     properties["rules"] = {
         "type": "object",

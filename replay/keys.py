@@ -40,6 +40,16 @@ def key_attributes(view: View, limits: Sequence[Limit]) -> dict[str, Sql]:
         name = re.escape(as_in_query(key.removeprefix("query:")))
         value = query.extract(f"(?:^|&){name}=([^&]+)").or_else(_NOT_SENT)
         plain[key] = when(query.is_not_null(), value.unless(MASK))
+    for key in (each for each in keys if each.startswith(("path:", "url:"))):
+        kind, _, regex = key.partition(":")
+        # With a hash for each secret, so that hidden parts are still told apart.
+        whole = (
+            joined("?", [plain["path"], query.unless(_NOT_SENT)])
+            if kind == "url"
+            else plain["path"]
+        )
+        part = whole.extract(regex).or_else(_NOT_SENT).unless(MASK)
+        plain[key] = when(plain[kind].is_not_null(), part)
     found |= {name: each.cast("VARCHAR") for name, each in plain.items() if name in keys}
     for key in sorted({key for limit in limits for key in limit.captured_keys}):
         probe = probe_of(key, "hash")

@@ -36,7 +36,9 @@ class Unread:
 
 
 def health_of(snapshot: Snapshot) -> "Health":
-    return snapshot.memo.get("health", lambda: Health(snapshot))
+    """A line that could not be read belongs to no caller, so everyone's requests are judged."""
+    everyone = snapshot.everyone
+    return everyone.memo.get("health", lambda: Health(everyone))
 
 
 class Health:
