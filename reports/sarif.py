@@ -74,7 +74,7 @@ def _result(audit: Audit, finding: Finding, index: int) -> dict[str, Any]:
         "level": _LEVELS[finding.severity],
         "message": _message(f"{finding.title}: {headline(finding)}.", *details(finding)),
         "locations": [{"physicalLocation": location}],
-        "partialFingerprints": {"primaryLocationLineHash": finding.fingerprint},
+        "partialFingerprints": {"gateaudit/v1": finding.fingerprint},
     }
 
 

@@ -221,7 +221,7 @@ def test_junit_and_sarif_are_what_gitlab_and_github_read(hostile_audit):
             rule[key]["text"] for key in ("shortDescription", "fullDescription", "help")
         )
         assert (
-            result["partialFingerprints"]["primaryLocationLineHash"]
+            result["partialFingerprints"]["gateaudit/v1"]
             and "[b](c)" not in result["message"]["text"]
         )
         [location] = result["locations"]
