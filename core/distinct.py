@@ -83,6 +83,12 @@ def distinct(inputs: Columns) -> tuple[Columns, Codes]:
     return {name: each.take(examples) for name, each in inputs.items()}, codes
 
 
+def compute_once_each(database: Database, inputs: Columns, formula: Formula) -> Columns:
+    """Once for each distinct row of the inputs."""
+    values, codes = distinct(inputs)
+    return {name: spread(each, codes) for name, each in compute(database, values, formula).items()}
+
+
 class PerDistinct:
     """A formula that is computed once for each distinct input, however many blocks repeat it."""
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import flags
+from gateaudit.core.arrays import Integers, columns_of, flags
 from gateaudit.ingest.capture.capturer import FILE_FACTS
 from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records, text_offsets
 from gateaudit.ingest.parse.reader import Layout
@@ -147,33 +147,40 @@ def filled_by_source(table: pa.Table) -> dict[int, Counter[str]]:
 
 
 def _traits(table: pa.Table, mapped_fields: set[str]) -> dict[int, Traits]:
-    sources = table["source"].to_numpy()
+    columns, sources = columns_of(table), table["source"].to_numpy()
     starts = np.flatnonzero(np.diff(sources, prepend=-1))
 
-    def column(name: str) -> pa.Array:
-        return (
-            table[name].chunk(0) if name in table.column_names else pa.nulls(len(table), pa.bool_())
-        )
-
-    def anywhere(values: pa.Array) -> list[bool]:
-        return list(np.logical_or.reduceat(flags(values), starts).tolist())
+    def anywhere(name: str) -> list[bool]:
+        if name not in columns:
+            return [False] * len(starts)
+        return list(np.logical_or.reduceat(flags(columns[name]), starts).tolist())
 
     facts = {
         "resolution_us": np.minimum.reduceat(table["resolution_us"].to_numpy(), starts).tolist(),
-        "lacks_zone": anywhere(column("lacks_zone")),
-        "only_end_known": anywhere(column("only_end_known")),
-        "has_credentials": anywhere(column("shows_credentials")),
-        "has_bodies": anywhere(column("shows_body")),
+        "lacks_zone": anywhere("lacks_zone"),
+        "only_end_known": anywhere("only_end_known"),
+        "has_credentials": anywhere("shows_credentials"),
+        "has_bodies": anywhere("shows_body"),
     }
-    found, filled = {}, filled_by_source(table)
-    for position, (start, end) in enumerate(zip(starts, [*starts[1:], len(table)], strict=True)):
-        own = {name: values[position] for name, values in facts.items()}
-        for side in ("request", "response"):
-            if column(f"{side}_headers_logged")[start].as_py() == LOGGED_IF_SEEN:
-                lists = column(f"{side}_header_names")[start:end].unique().cast(pa.string())
-                names = pc.split_pattern(lists, ",").flatten().unique()[:_MOST_SEEN_HEADERS]
-                own[f"{side}_headers"] = set(names.to_pylist()) - {""}
-        found[int(sources[start])] = Traits(
-            **own, mapped_fields=mapped_fields, filled=filled[int(sources[start])]
+    for side in ("request", "response"):
+        logged, names = (columns.get(f"{side}_{e}") for e in ("headers_logged", "header_names"))
+        if logged is not None and names is not None:
+            facts[f"{side}_headers"] = list(_seen_headers(logged, names, starts))
+    filled = filled_by_source(table)
+    return {
+        source: Traits(
+            **{name: values[position] for name, values in facts.items()},
+            mapped_fields=mapped_fields,
+            filled=filled[source],
         )
-    return found
+        for position, source in enumerate(sources[starts].tolist())
+    }
+
+
+def _seen_headers(logged: pa.Array, names: pa.Array, starts: Integers) -> Iterator[set[str]]:
+    """For each source whose format logs only the headers that were sent: those that it shows."""
+    kinds = logged.take(starts).to_pylist()
+    for kind, start, end in zip(kinds, starts, [*starts[1:], len(names)], strict=True):
+        lists = names[start:end].unique().to_pylist() if kind == LOGGED_IF_SEEN else []
+        seen = dict.fromkeys(name for each in filter(None, lists) for name in each.split(","))
+        yield set(list(seen)[:_MOST_SEEN_HEADERS]) - {""}

@@ -28,8 +28,9 @@ _MEMORY = os.environ.get("GATEAUDIT_MEMORY", "1GB")
 # Each of DuckDB's fifty optimizers walks a whole query. One of them also lifts a repeated
 # expression out of its `coalesce`, so that a rare fallback is computed for every row.
 _BASIC_OPTIMIZERS = ("expression_rewriter", "unused_columns", "filter_pushdown", "join_order")
-# Planning one character of a query takes about as long as copying this many rows of its result.
-_ROWS_FOR_A_CHARACTER = 10
+# Planning one character of a query takes about as long as copying this many bytes.
+_BYTES_FOR_A_CHARACTER = 400
+_BATCH_BYTES = 1 << 18
 _PRIVATE = re.compile(re.escape(PRIVATE_MARK) + "'(?:[^']|'')*'")
 
 
@@ -95,9 +96,10 @@ class Database:
 
     def row_by_row(self, query: str, /, **inputs: pa.Table) -> pa.Table:
         """Like `arrow`, for a query that gives one row for each row of its only input."""
-        [rows] = map(len, inputs.values())
+        [(name, table)] = inputs.items()
+        inputs = {name: _in_small_batches(table)}
         # DuckDB plans a SELECT twice. A CALL is planned once, but its result is copied once more.
-        is_long = len(query) * _ROWS_FOR_A_CHARACTER > rows
+        is_long = len(query) * _BYTES_FOR_A_CHARACTER > table.nbytes
         statement = f"CALL query({literal(query)})" if is_long else query
         with self._cursor(inputs) as cursor, _traced(query):
             return cursor.sql(statement).to_arrow_table()
@@ -183,6 +185,12 @@ class Table:
     @property
     def is_empty(self) -> bool:
         return not self._database.has_rows(self)
+
+
+def _in_small_batches(table: pa.Table) -> pa.Table:
+    """DuckDB works on up to 2,048 rows at once, which for long ones outgrows the CPU's cache."""
+    rows = _BATCH_BYTES * len(table) // (table.nbytes + 1) + 1
+    return pa.Table.from_batches(table.to_batches(rows), table.schema) if rows < 2048 else table
 
 
 @contextmanager

@@ -49,7 +49,8 @@ def outlines(bodies: pa.Array) -> pa.Array:
             loop = _compiled()
         loop(*arguments)
     else:
-        _reduce(*(each.data for each in arguments))
+        views: list[Any] = [each.data for each in arguments]
+        _reduce(*views)
     text = pa.py_buffer(out[: ends[-1]].tobytes().translate(_AS_DIGITS))
     found = pa.Array.from_buffers(pa.large_string(), len(bodies), [None, pa.py_buffer(ends), text])
     return pc.if_else(bodies.is_valid(), found.cast(pa.string()), None)

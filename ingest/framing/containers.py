@@ -33,7 +33,7 @@ def read_docker(chunks: Iterable[bytes], database: Database) -> Iterator[Records
             content, stream, time = json_values(batch, ("/log", "/stream", "/time"), database)
             batch = with_stamps(batch, time)
             partial = pc.invert(pc.ends_with(content, "\n"))
-            text = pc.coalesce(pc.utf8_rtrim(content, "\r\n"), batch["text"].cast(pa.string()))
+            text = pc.coalesce(pc.ascii_rtrim(content, "\r\n"), batch["text"].cast(pa.string()))
             yield _as_parts(batch, text, pc.equal(stream, "stderr"), partial, content.is_valid())
 
     return _join_parts(parts())
@@ -89,6 +89,9 @@ def _join_parts(batches: Iterable[Records]) -> Iterator[Records]:
     """Joins parts within each stream, since stderr can cut into a record on stdout."""
     held: dict[bool, Records] = {}
     for batch in batches:
+        if len(batch) and not held and not batch["partial"].true_count:
+            yield batch.drop_columns("partial")
+            continue
         on_stderr = batch["mark"].to_numpy() == Mark.CHATTER
         finished = []
         for stream in (False, True):

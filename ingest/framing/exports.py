@@ -48,7 +48,7 @@ class LineField:
         had_text = flags(pc.match_substring_regex(batch["text"], r"\S"))
         is_lost = flags(text.is_null()) & had_text & (batch["mark"].to_numpy() == Mark.PLAIN)
         batch = replaced(batch, "mark", np.where(is_lost, Mark.NOT_WRAPPED, batch["mark"]))
-        return replaced(batch, "text", pc.utf8_rtrim(text, "\r\n").fill_null(""))
+        return replaced(batch, "text", pc.ascii_rtrim(text, "\r\n").fill_null(""))
 
     def _one_by_one(
         self, batch: Records, lists: pa.Array, stamps: bool
@@ -101,4 +101,5 @@ def json_values(batch: Records, pointers: Iterable[str], database: Database) -> 
     wanted = list(map(private, pointers))
     found = call("try", call("json_extract_string", column("text"), list_of(wanted))).shared()
     query = select({f"value_{n}": found.item(n) for n in range(1, len(wanted) + 1)}, "batch")
-    return list(columns_of(database.arrow(query, batch=batch)).values())
+    texts = pa.table({"text": batch["text"]})
+    return list(columns_of(database.row_by_row(query, batch=texts)).values())

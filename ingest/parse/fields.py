@@ -6,6 +6,7 @@ from functools import cache, cached_property
 import pyarrow as pa
 
 from gateaudit.core.arrays import Columns, columns_of
+from gateaudit.core.distinct import compute_once_each
 from gateaudit.core.sql import (
     FALSE,
     NULL,
@@ -69,11 +70,18 @@ class Fields:
     def run(self, database: Database, outputs: Mapping[str, Sql]) -> Columns:
         """One row for each record, in order. Outputs that could only be NULL are left out."""
         outputs = {name: each for name, each in outputs.items() if not each.is_absent}
-        listings = self.request_headers.columns | self.response_headers.columns | self._stamps
+        listings = self.request_headers.columns | self.response_headers.columns
+        # The names of a record's headers are long, and the same in most records.
+        repeating = {n: e for n, e in outputs.items() if e.columns and e.columns <= set(listings)}
+        outputs = {name: each for name, each in outputs.items() if name not in repeating}
         wanted = {name for each in outputs.values() for name in each.columns}
-        query = select(outputs, self._variables.query(wanted, "block", listings))
-        block = pa.table({"text": self._variables.scan.texts, **listings})
-        return columns_of(database.row_by_row(query, block=block))
+        passed = {name: each for name, each in (listings | self._stamps).items() if name in wanted}
+        query = select(outputs, self._variables.query(wanted, "block", passed))
+        block = pa.table({"text": self._variables.scan.texts, **passed})
+        found = columns_of(database.row_by_row(query, block=block))
+        if repeating:
+            found |= compute_once_each(database, listings, lambda _: repeating)
+        return found
 
     def has_variable_for(self, field: FieldName) -> pa.Array | None:
         """Text that is empty unless the record has a place for the field, filled or not."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gateaudit.core.headers import header_key
 from gateaudit.core.sql import (
@@ -75,6 +76,9 @@ class HeaderReader:
         has_object = [each.is_in(["{}", "[]"]) for each in self._containers("all")]
         if self._has("all"):
             has_object.append(self._listing("all", shown).ne(""))
+            # If every record has some, the object need not be taken out of it for a look.
+            if not pc.equal(self.columns[f"{self.side}_all"].dictionary, "").true_count:
+                has_object = has_object[-1:]
         otherwise = NULL
         if any(group.logs == "seen" for group in self._groups):
             otherwise = literal(LOGGED_IF_SEEN)
