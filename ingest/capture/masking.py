@@ -1,5 +1,6 @@
 """Masks secrets in text that is kept. Every text column passes through here before it is stored."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
@@ -27,6 +28,10 @@ _SECRET_WORDS = (
 SENSITIVE_NAME = (
     rf"(?:{_NAME}(?i:{_SECRET_PARTS}){_NAME}|{_NAME}(?i:key|code|sessid|pass|auth|sig)s?(?:[\d\]]|%5[dD])*"
     rf"|(?:{_NAME}[^A-Za-z&?;#\s])?(?i:{_SECRET_WORDS}|key|code)(?:[^a-z=&\s:\"]{_NAME})?)"
+)
+_CLAIM = (
+    r"(?i)(?:jwt|token|oauth)[_.-](?:claims?[_.-])?"
+    r"(?:sub|subject|azp|client[_-]?id|user(?:name|[_-]?id)?|(?:tenant|org)(?:[_-]?id)?|plan|tier)$"
 )
 _HARMLESS_NAME = (
     r"(?i:(?:sort|order|group|partition|primary|foreign|cache|filter|meta|project|issue)[_.-]?key"
@@ -124,6 +129,11 @@ class Masker:
 
     def matches_known(self, texts: Sequence[str]) -> list[bool]:
         return list(pc.match_substring_regex(pa.array(texts, pa.string()), self.known).to_pylist())
+
+
+def names_a_secret(name: str) -> bool:
+    """Of a header or a field. One such as `jwt_sub` holds only whom a token was issued to."""
+    return bool(re.fullmatch(SENSITIVE_NAME, re.sub(_CLAIM, "", name)))
 
 
 def mask_named(text: Sql, pattern: str) -> Sql:

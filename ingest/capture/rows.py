@@ -21,7 +21,7 @@ from gateaudit.ingest.capture import bodies, search, unread
 from gateaudit.ingest.capture.callers import API_KEY_HEADERS, REDACTED, SCHEME, claim
 from gateaudit.ingest.capture.credentials import own_credentials
 from gateaudit.ingest.capture.limit_headers import advertised_columns
-from gateaudit.ingest.capture.masking import SENSITIVE_NAME, Masker
+from gateaudit.ingest.capture.masking import Masker, names_a_secret
 from gateaudit.ingest.capture.operations import operation_name
 from gateaudit.ingest.capture.outlines import body_to_outline
 from gateaudit.ingest.parse.fields import Fields
@@ -248,7 +248,7 @@ class RowCapture:
             return when(call("isfinite", number), number)
         if probe.keep == "name":
             is_secret = self._own.masked_in(first).ne(first)
-            is_secret |= literal(bool(re.fullmatch(SENSITIVE_NAME, probe.names[0])))
+            is_secret |= literal(names_a_secret(probe.names[0]))
             return when(is_secret, fingerprint(first.substitute(SCHEME, r"\1")), first)
         if probe.keep == "hash":
             whole = joined("\x1f", (each.or_else("") for each in values))

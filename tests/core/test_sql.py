@@ -1,5 +1,6 @@
 import itertools
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,6 +69,24 @@ def test_any_text_stays_a_value(database, text):
         "a": text,
         "b": True,
     }
+
+
+@pytest.mark.parametrize(("rows", "size"), [(0, 0), (3, 5), (5000, 20), (40, 100_000)])
+def test_a_query_row_by_row_keeps_every_row_in_order(rows, size):
+    texts = [f"{number}".ljust(size, "'") for number in range(rows)]
+    query = select({"text": column("text").replace("'", '"')}, "texts")
+    with Database(plans_quickly=True) as database:
+        found = database.row_by_row(query, texts=pa.table({"text": pa.array(texts, pa.string())}))
+    assert found["text"].to_pylist() == [each.replace("'", '"') for each in texts]
+
+
+@pytest.mark.parametrize("text", ["", ",", "a", "a,", ",a", "a,,b"])
+def test_texts_are_cut_and_joined_as_in_python(database, text):
+    own, parts = literal(text), text.split(",")
+    outputs = {f"{position}": own.part(",", position) for position in (1, -1, 9)}
+    outputs |= {"all": own.split(",").join("+"), "none": own.split(",").items(9).join("+")}
+    found = database.row(select(outputs, "range(1)"))
+    assert list(found.values()) == [parts[0], parts[-1], "", "+".join(parts), None]
 
 
 def test_a_shared_expression_is_written_once_however_deep(database):

@@ -3,7 +3,8 @@ import hashlib
 
 import pytest
 
-from tests.helpers import combined, native, rows_of
+from gateaudit.audit.opening import open_snapshot
+from tests.helpers import combined, native, policy_of, rows_of, write
 
 
 def fingerprint(secret):
@@ -127,3 +128,31 @@ def test_hashes_differ_between_stores():
 )
 def test_resolution_is_recorded(time, resolution):
     assert rows_of(native({"time": time}))[0]["resolution_us"] == resolution
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "is_shown"),
+    [
+        ("jwt_sub", "acme", True),
+        ("jwt_claim_client_id", "acme", True),
+        ("jwt_sub", "Zk3jd8Qp0aLmN7xYw2Rt5vB9", False),
+        ("jwt_sub", "the-key-itself", False),
+        ("jwt", "acme", False),
+        ("jwt_sub_secret", "acme", False),
+        ("secret_token_user", "acme", False),
+    ],
+)
+def test_a_claim_names_the_caller_unless_it_may_be_a_secret(field, value, is_shown):
+    log = write("test.log", native({field: value, "token": "the-key-itself"}))
+    policy = policy_of(identity={"caller": f"field:{field}"})
+    [column] = (each.column for each in policy.identity.probes().values())
+    with open_snapshot([log], policies=[policy], limits_only=True) as snapshot:
+        kept = snapshot.database.row(f'SELECT "{column}" AS name FROM requests')["name"]
+    assert kept == (value if is_shown else fingerprint(value))
+
+
+def test_each_record_keeps_its_own_header_names():
+    sent = [{"A": "1"}, {"B": "1", "A": "1"}, {}, None, {"A": "2"}]
+    rows = rows_of(native(*({"request_headers": each} for each in sent)))
+    assert [row["request_header_names"] for row in rows] == [",a,", ",b,a,", ",", ",", ",a,"]
+    assert [row["request_headers_logged"] for row in rows] == ["*", "*", "*", None, "*"]
