@@ -95,7 +95,11 @@ class UrlCapture:
 def _parts(inputs: Inputs, masker: Masker) -> dict[str, Sql]:
     request, query = inputs["request"], inputs["query"]
     words = request.split(" ").shared()
-    is_usual = (call("len", words).eq(3) & words.item(2).starts_with("/")).shared()
+    has_path = call("len", words).eq(3) & words.item(2).starts_with("/")
+    # Load balancers log the whole URL. Testing for that is far quicker than extracting it.
+    is_usual = when(
+        has_path, True, request.matches(r"^[A-Z]+ https?:[^ \n]* HTTP/[\d.]+$")
+    ).shared()
     # API Gateway repeats the method, and clients send spaces, or no protocol.
     unusual = r"^[A-Za-z_-]+ +(?:[A-Z]+ )?((?:/|\*|\$|[\w.-]+:).*?)(?: HTTP/[\d.]+)? *$"
     in_line = when(is_usual, words.item(2), request.extract(unusual)).shared()

@@ -55,9 +55,16 @@ class _TableScan(Scan):
         least = (count + 1) // 2 if self._reader.short_rows else count
         nothing_more = (found <= count) | call("array_to_string", cells.items(count + 1), "").eq("")
         readable = (found >= least) & nothing_more & ~_is_torn(cells.item(-1))
-        values = [call("trim", cells.item(columns.index(name) + 1)).shared() for name in names]
+        values = [_trimmed(cells.item(columns.index(name) + 1).shared()) for name in names]
         values = [_unquoted(each).shared() for each in values]
         return readable, list(map(_with_decimal_point, values)) if delimiter == ";" else values
+
+
+def _trimmed(cell: Sql) -> Sql:
+    """`trim` knows every kind of space, which makes it slow."""
+    is_ascii = call("length", cell).eq(cell.size())
+    is_bare = is_ascii & ~cell.starts_with(" ") & ~cell.ends_with(" ")
+    return when(is_bare, cell, call("trim", cell)).shared()
 
 
 def _is_torn(cell: Sql) -> Sql:
