@@ -132,8 +132,12 @@ def _words(part: _Part) -> Iterator[_Word]:
         elif quoted:
             # A block of Lua. The parser drops its braces, and adds a semicolon.
             end, raw = at + len(token) + 2, token
-        else:
+        elif token.startswith("#"):
+            end, raw = text.find("\n", at) % (len(text) + 1), token
+        elif text.startswith(token, at) or token == ";":
             end, raw = at + len(token) * text.startswith(token, at), token
+        else:
+            raise NgxParserBaseException("this cannot be split into words", part.file, line)
         line, counted = line + text.count("\n", counted, at), at
         if quoted or not token.startswith("#"):
             value = re.sub(r"\\([\"'\\trn])", lambda each: _ESCAPES.get(each[1], each[1]), raw)

@@ -5,16 +5,21 @@ import re
 from collections.abc import Iterable
 
 from gateaudit.policies.gateways.conditions import ALWAYS, NEVER, Condition, both, either, negated
-from gateaudit.policies.gateways.values import HOST, IP, METHOD, PATH, URL, Subject, ValueTest
+from gateaudit.policies.gateways.values import (
+    HOST,
+    IP,
+    METHOD,
+    PATH,
+    URL,
+    InexpressibleError,
+    Subject,
+    ValueTest,
+)
 from gateaudit.policies.patterns import branches, is_found, matches_everything, spelled_out
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT")
 TURNED_AWAY = ValueTest(Subject("key_refused"), "is", ("true",))
 """The request's credential was not accepted."""
-
-
-class InexpressibleError(Exception):
-    """A policy has no words for this. The message says what, and quotes no value of the config."""
 
 
 def is_sent(subject: Subject) -> Condition:

@@ -9,7 +9,6 @@ from typing import Any
 from gateaudit.core.units import SECOND, Rate
 from gateaudit.policies.gateways.building import (
     TURNED_AWAY,
-    InexpressibleError,
     equals,
     fits,
     hosts,
@@ -35,7 +34,14 @@ from gateaudit.policies.gateways.imported import (
 )
 from gateaudit.policies.gateways.rates import WINDOWS, unit_of
 from gateaudit.policies.gateways.tree import Node
-from gateaudit.policies.gateways.values import CALLER, METHOD, PATH, Subject, header
+from gateaudit.policies.gateways.values import (
+    CALLER,
+    METHOD,
+    PATH,
+    InexpressibleError,
+    Subject,
+    header,
+)
 from gateaudit.policies.limits import Limit
 
 _PLUGINS = {"rate-limiting": "kong", "rate-limiting-advanced": "kong-advanced"}

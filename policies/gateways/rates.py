@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from gateaudit.core.units import DAY, HOUR, MINUTE, SECOND, Rate, parse_rate
-from gateaudit.policies.gateways.building import InexpressibleError
 from gateaudit.policies.gateways.imported import UnenforceableError
+from gateaudit.policies.gateways.values import InexpressibleError
 from gateaudit.policies.limits import Limit
 
 _USUAL = {each: parse_rate(f"1/{each}") for each in ("second", "minute", "hour", "day")}

@@ -12,8 +12,8 @@ from gateaudit.core.errors import PolicyError
 from gateaudit.core.nginx_config import Span
 from gateaudit.core.units import MAX_COUNT
 from gateaudit.core.yaml_document import NULLS, composed
-from gateaudit.policies.gateways.building import InexpressibleError
 from gateaudit.policies.gateways.imported import Edit, UnenforceableError
+from gateaudit.policies.gateways.values import InexpressibleError
 
 Pair = Callable[[str, str], str]
 """The text of a new key and its value, to go before a mapping's first key."""

@@ -11,6 +11,10 @@ from gateaudit.policies.patterns import is_found, literal_starts, wildcards
 Form = Literal["is", "any_case", "prefix", "glob", "regex", "network"]
 
 
+class InexpressibleError(Exception):
+    """A policy has no words for this. The message says what, and quotes no value of the config."""
+
+
 @dataclass(frozen=True)
 class Subject:
     """A part of a request. `kind` is a key of a `match`, and some kinds need a `name`."""
@@ -35,6 +39,8 @@ CREDENTIAL = Subject("token")
 
 
 def header(name: str) -> Subject:
+    if not re.fullmatch(r"[\w.-]+", name, re.A):
+        raise InexpressibleError("a header's name that is missing, or is none")
     return Subject("header", name.replace("_", "-").title())
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gateaudit.policies.gateways.building import InexpressibleError, equals, is_sent
+from gateaudit.policies.gateways.building import equals, is_sent
 from gateaudit.policies.gateways.conditions import ALWAYS, NEVER, Condition, both, given, negated
 from gateaudit.policies.gateways.envoy.routes import Route, headers_match, query_matches, subject_of
 from gateaudit.policies.gateways.imported import Imported, key_of
 from gateaudit.policies.gateways.tree import Node
-from gateaudit.policies.gateways.values import IP, Subject
+from gateaudit.policies.gateways.values import IP, InexpressibleError, Subject
 
 Value = str | Subject
 Entries = tuple[tuple[str, Value], ...]

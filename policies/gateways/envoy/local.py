@@ -5,7 +5,6 @@ from fractions import Fraction
 from functools import partial
 
 from gateaudit.core.units import DAY, SECOND, Rate
-from gateaudit.policies.gateways.building import InexpressibleError
 from gateaudit.policies.gateways.conditions import (
     ALWAYS,
     NEVER,
@@ -27,6 +26,7 @@ from gateaudit.policies.gateways.imported import (
 )
 from gateaudit.policies.gateways.rates import go_microseconds
 from gateaudit.policies.gateways.tree import Node
+from gateaudit.policies.gateways.values import InexpressibleError
 from gateaudit.policies.limits import Limit
 
 _DENOMINATORS = {"HUNDRED": 100, "TEN_THOUSAND": 10**4, "MILLION": 10**6}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gateaudit.policies.gateways.building import (
-    InexpressibleError,
     equals,
     escaped,
     fits,
@@ -23,7 +22,15 @@ from gateaudit.policies.gateways.conditions import (
 )
 from gateaudit.policies.gateways.imported import Imported
 from gateaudit.policies.gateways.tree import Node, plain_key
-from gateaudit.policies.gateways.values import HOST, METHOD, PATH, URL, Subject, header
+from gateaudit.policies.gateways.values import (
+    HOST,
+    METHOD,
+    PATH,
+    URL,
+    InexpressibleError,
+    Subject,
+    header,
+)
 
 _PSEUDO_HEADERS = {":path": URL, ":method": METHOD, ":authority": HOST, "host": HOST}
 _READ_KEYS = "prefix path saferegex pathseparatedprefix casesensitive headers queryparameters grpc"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from gateaudit.policies.gateways.building import InexpressibleError, escaped, fits, is_sent
+from gateaudit.policies.gateways.building import escaped, fits, is_sent
 from gateaudit.policies.gateways.conditions import (
     ALWAYS,
     NEVER,
@@ -33,6 +33,7 @@ from gateaudit.policies.gateways.values import (
     IP,
     METHOD,
     PATH,
+    InexpressibleError,
     Subject,
     ValueTest,
     header,

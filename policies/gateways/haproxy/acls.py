@@ -9,7 +9,6 @@ from gateaudit.core.errors import PolicyError
 from gateaudit.core.nginx_config import Read
 from gateaudit.core.units import MAX_COUNT
 from gateaudit.policies.gateways.building import (
-    InexpressibleError,
     equals,
     escaped,
     fits,
@@ -20,7 +19,16 @@ from gateaudit.policies.gateways.building import (
 )
 from gateaudit.policies.gateways.conditions import ALWAYS, NEVER, Condition, both, either, negated
 from gateaudit.policies.gateways.haproxy.sections import Line, Section
-from gateaudit.policies.gateways.values import HOST, IP, METHOD, PATH, URL, Subject, header
+from gateaudit.policies.gateways.values import (
+    HOST,
+    IP,
+    METHOD,
+    PATH,
+    URL,
+    InexpressibleError,
+    Subject,
+    header,
+)
 
 READS_A_TABLE = re.compile(r"\b(?:sc\d?|src|table)_(?!is_local|port)\w+")
 _RATE = re.compile(

@@ -9,7 +9,7 @@ from typing import Any
 
 from gateaudit.core.nginx_config import Read
 from gateaudit.core.units import DAY, Rate, format_duration, parse_duration
-from gateaudit.policies.gateways.building import InexpressibleError, equals, is_sent
+from gateaudit.policies.gateways.building import equals, is_sent
 from gateaudit.policies.gateways.conditions import (
     ALWAYS,
     NEVER,
@@ -33,7 +33,14 @@ from gateaudit.policies.gateways.imported import (
     key_of,
     tie,
 )
-from gateaudit.policies.gateways.values import HOST, IP, PATH, URL, Subject, header
+from gateaudit.policies.gateways.values import (
+    HOST,
+    IP,
+    PATH,
+    URL,
+    InexpressibleError,
+    Subject,
+)
 from gateaudit.policies.limits import Limit
 
 _PHASES = ("tcp-request connection", "tcp-request session", "tcp-request content", "http-request")
@@ -266,7 +273,7 @@ def _add_limits(rules: _Rules, sections: list[Section], imported: Imported) -> N
     tables |= {
         f"{e.name}/{t.words[1]}": t for e in sections for t in e.starting("table") if t.words[1:]
     }
-    captured = {header(name) for each in sections for name in _captures(each)[0]}
+    captured = {name.title() for each in sections for name in _captures(each)[0]}
     made: dict[Excess, list[ImportedLimit]] = {}
     for refusal in rules.refusals.values():
         track, line = refusal.track, refusal.places[0][0]
@@ -281,11 +288,11 @@ def _add_limits(rules: _Rules, sections: list[Section], imported: Imported) -> N
             )
             continue
         subjects, settings = _key(track.key)
-        if HOST in subjects[:-1] and header("host") not in captured:
+        if HOST in subjects[:-1] and "Host" not in captured:
             subjects.remove(HOST)
             imported.note(track.line, "the host is not logged, so it is left out of the key")
         for each in (e for e in subjects if e.kind == "header"):
-            if each not in captured:
+            if each.name not in captured:
                 imported.note(
                     track.line,
                     f"the log needs this key: add `capture request header {each.name} len 128`",

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gateaudit.core.nginx_config import Directive
-from gateaudit.policies.gateways.building import InexpressibleError, equals, fits, starts_with
+from gateaudit.policies.gateways.building import equals, fits, starts_with
 from gateaudit.policies.gateways.conditions import ALWAYS, Condition, both, either, implies, negated
 from gateaudit.policies.gateways.imported import Imported
-from gateaudit.policies.gateways.values import PATH
+from gateaudit.policies.gateways.values import PATH, InexpressibleError
 
 _PASSES = re.compile(r"(?:proxy|fastcgi|uwsgi|scgi|memcached|grpc)_pass")
 

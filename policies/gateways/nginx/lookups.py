@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gateaudit.core.nginx_config import Directive
-from gateaudit.policies.gateways.building import InexpressibleError, hosts, in_networks
+from gateaudit.policies.gateways.building import hosts, in_networks
 from gateaudit.policies.gateways.conditions import ALWAYS, Condition, both, first_match, negated
 from gateaudit.policies.gateways.nginx.texts import Parts, has_regex, is_one_of
-from gateaudit.policies.gateways.values import HOST, IP
+from gateaudit.policies.gateways.values import HOST, IP, InexpressibleError
 
 
 def map_results(block: Directive, source: Parts) -> dict[str, Condition]:

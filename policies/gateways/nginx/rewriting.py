@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, field
 
 from gateaudit.core.nginx_config import Directive, walk
-from gateaudit.policies.gateways.building import InexpressibleError, fits
+from gateaudit.policies.gateways.building import fits
 from gateaudit.policies.gateways.conditions import ALWAYS, NEVER, Condition, both, either, negated
 from gateaudit.policies.gateways.nginx.locations import Block
 from gateaudit.policies.gateways.nginx.texts import has_regex, is_one_of
 from gateaudit.policies.gateways.nginx.variables import Variables
-from gateaudit.policies.gateways.values import PATH
+from gateaudit.policies.gateways.values import PATH, InexpressibleError
 
 _STEPS = ("set", "return", "rewrite", "break")
 _EARLY_CODE = re.compile(r"(?:server_)?rewrite_by_lua\w*")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from gateaudit.policies.gateways.building import InexpressibleError, equals
+from gateaudit.policies.gateways.building import equals
 from gateaudit.policies.gateways.conditions import (
     ALWAYS,
     NEVER,
@@ -17,7 +17,7 @@ from gateaudit.policies.gateways.conditions import (
 from gateaudit.policies.gateways.nginx.lookups import host_named, host_precedence
 from gateaudit.policies.gateways.nginx.uses import Server, Use, Uses
 from gateaudit.policies.gateways.nginx.variables import Definitions
-from gateaudit.policies.gateways.values import HOST, Subject
+from gateaudit.policies.gateways.values import HOST, InexpressibleError, Subject
 
 _PORT = Subject("field", "server_port")
 _HOST_VARIABLES = {"host", "http_host", "server_name"}

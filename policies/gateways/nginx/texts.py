@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from gateaudit.policies.gateways.building import (
     METHODS,
-    InexpressibleError,
     equals,
     escaped,
     fits,
@@ -19,7 +18,7 @@ from gateaudit.policies.gateways.conditions import (
     either,
     implies,
 )
-from gateaudit.policies.gateways.values import METHOD, Subject, ValueTest
+from gateaudit.policies.gateways.values import METHOD, InexpressibleError, Subject, ValueTest
 from gateaudit.policies.patterns import branches, outer_places, spelled_out
 
 _ANY = Subject("field", "text")

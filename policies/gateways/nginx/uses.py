@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gateaudit.core.nginx_config import Directive
-from gateaudit.policies.gateways.building import InexpressibleError, is_sent
+from gateaudit.policies.gateways.building import is_sent
 from gateaudit.policies.gateways.conditions import (
     ALWAYS,
     NEVER,
@@ -23,7 +23,7 @@ from gateaudit.policies.gateways.nginx.rewriting import Exit, Script
 from gateaudit.policies.gateways.nginx.texts import Derived, Parts
 from gateaudit.policies.gateways.nginx.variables import VARIABLE, Definitions, Variables
 from gateaudit.policies.gateways.nginx.zones import KINDS, Setting, Zones
-from gateaudit.policies.gateways.values import METHOD, PATH, Subject
+from gateaudit.policies.gateways.values import METHOD, PATH, InexpressibleError, Subject
 
 _MOST_REDIRECTS = 4
 

@@ -5,14 +5,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gateaudit.core.nginx_config import Directive, NginxConfig, walk
-from gateaudit.policies.gateways.building import InexpressibleError, is_sent
+from gateaudit.policies.gateways.building import is_sent
 from gateaudit.policies.gateways.conditions import ALWAYS, NEVER, Condition, both, negated, tests_in
 from gateaudit.policies.gateways.imported import Imported
 from gateaudit.policies.gateways.nginx.lookups import geo_results, map_results
 from gateaudit.policies.gateways.nginx.texts import Cases, Derived, Parts, merged
-from gateaudit.policies.gateways.values import HOST, IP, METHOD, PATH, URL, Subject, header
+from gateaudit.policies.gateways.values import (
+    HOST,
+    IP,
+    METHOD,
+    PATH,
+    URL,
+    InexpressibleError,
+    Subject,
+    header,
+)
 
-VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([1-9]|\w+))")
+VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([1-9]|\w+))", re.A)
 OF_THE_REQUEST = {
     "binary_remote_addr": IP,
     "remote_addr": IP,
@@ -135,12 +144,11 @@ class Variables:
         if name == "server_name" or name in _OF_THE_MACHINE:
             return (self.server_name if name == "server_name" else name,)
         kind, _, rest = name.partition("_")
-        own = {
-            "http": header(rest),
-            "arg": Subject("query", rest),
-            "cookie": Subject("field", name),
-        }
-        return (own[kind],) if kind in own and rest else None
+        if not rest or kind not in ("http", "arg", "cookie"):
+            return None
+        if kind == "http":
+            return (header(rest),)
+        return (Subject("query", rest) if kind == "arg" else Subject("field", name),)
 
     def _looked_up(self, name: str, block: Directive, steps: int) -> Cases:
         definitions = self.definitions

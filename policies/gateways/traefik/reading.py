@@ -10,7 +10,6 @@ from gateaudit.core.nginx_config import Read
 from gateaudit.core.units import DAY, SECOND, Rate
 from gateaudit.policies.gateways.building import (
     TURNED_AWAY,
-    InexpressibleError,
     equals,
     in_networks,
 )
@@ -28,7 +27,13 @@ from gateaudit.policies.gateways.rates import go_duration, go_microseconds
 from gateaudit.policies.gateways.traefik.providers import from_kubernetes, from_labels
 from gateaudit.policies.gateways.traefik.rules import condition_of
 from gateaudit.policies.gateways.tree import Node
-from gateaudit.policies.gateways.values import METHOD, Subject, ValueTest, header
+from gateaudit.policies.gateways.values import (
+    METHOD,
+    InexpressibleError,
+    Subject,
+    ValueTest,
+    header,
+)
 from gateaudit.policies.limits import Limit
 
 _LIMITERS = ("rateLimit", "inFlightReq")

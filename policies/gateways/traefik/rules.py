@@ -3,7 +3,6 @@
 import re
 
 from gateaudit.policies.gateways.building import (
-    InexpressibleError,
     equals,
     escaped,
     fits,
@@ -13,7 +12,14 @@ from gateaudit.policies.gateways.building import (
     starts_with,
 )
 from gateaudit.policies.gateways.conditions import Condition, both, either, negated
-from gateaudit.policies.gateways.values import HOST, METHOD, PATH, Subject, header
+from gateaudit.policies.gateways.values import (
+    HOST,
+    METHOD,
+    PATH,
+    InexpressibleError,
+    Subject,
+    header,
+)
 
 _TEXT = r'`[^`]*`|"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(rf"\s*(&&|\|\||[!()]|\w+\s*\((?:\s*(?:{_TEXT})\s*,?)*\s*\)|\S)")

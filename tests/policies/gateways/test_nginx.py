@@ -165,7 +165,7 @@ def test_an_import_does_not_replace_one_of_the_configs_files():
     assert (result.code, Path("zones.conf").read_text()) == (2, ZONE)
 
 
-TWO_BURSTS = f"""\ufeff{ZONE}server {{\t# caf\u00e9
+TWO_BURSTS = f"""\ufeff{ZONE}server {{\t# caf\u00e9 \\
 \tlocation /a {{ limit_req  zone=api  burst=2  nodelay ; }}
 \tlocation /b {{
 \t\tlimit_req zone=api;
