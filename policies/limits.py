@@ -1,5 +1,6 @@
 """A limit as a policy states it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
@@ -24,12 +25,23 @@ from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest
 from gateaudit.policies.limiters import profiles
 from gateaudit.policies.match import Match
 from gateaudit.policies.origins import checked_origin, probe_of
+from gateaudit.policies.patterns import is_found
 from gateaudit.store.plan import Probe
 
 KEY_WORDS = ("caller", "token", "ip", "route", "host", "method", "path", "url", "global")
-KeyName = Annotated[
-    str, AfterValidator(lambda text: checked_origin(text, ("header", "field", "query"), KEY_WORDS))
-]
+
+
+def _key_name(text: str) -> str:
+    kind, _, regex = text.partition(":")
+    if kind not in ("path", "url") or not regex:
+        return checked_origin(text, ("header", "field", "query"), KEY_WORDS)
+    is_found(regex, "")
+    if not re.search(r"(?<!\\)\((?!\?[^P<])", regex):
+        raise ValueError(f"put the part to count by in brackets, as in {kind}:^/teams/([^/]+)")
+    return text
+
+
+KeyName = Annotated[str, AfterValidator(_key_name)]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
 ALGORITHM_KEYS = (

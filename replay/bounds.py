@@ -3,6 +3,7 @@
 An algorithm gives these for its arithmetic alone. `replay/judge.py` holds a log against them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gateaudit.core.units import Rate
@@ -14,10 +15,18 @@ from gateaudit.replay.limiter import penalty_of, tick_of
 @dataclass(frozen=True)
 class LimitBounds:
     doubt: Doubt
-    is_stacked: bool
+    limits: Sequence[Limit]
+    """All that may apply to a request."""
+
+    def is_blurred(self, limit: Limit) -> bool:
+        """A logged duration includes another limit's delay, during which it holds no place."""
+        delays = (algorithm_of(each).longest_delay_us(each) for each in self.limits)
+        return algorithm_of(limit).family == "parallel" and any(delays)
 
     def ceilings(self, limit: Limit) -> list[Parameters]:
         """They count only what was served, which is the least that any stacking counts."""
+        if limit.dry_run or self.is_blurred(limit):
+            return []
         if limit.penalty and limit.penalty_kind == "fixed" and limit.rate:
             # A lock that is shorter than the period ends the window early.
             period_us = min(limit.period_us, limit.penalty.duration)
@@ -45,7 +54,8 @@ class LimitBounds:
     def _strictest(self, limit: Limit, floor: Parameters) -> Parameters:
         if algorithm_of(limit).family == "bucket":
             floor = floor._replace(tick_us=tick_of(limit))
-        if self.is_stacked and limit.stacking != "together":
+        is_mixed = any(each.stacking == "in_order" for each in self.limits)
+        if self.limits[1:] and (limit.stacking != "together" or is_mixed):
             # It may have counted a request that another limit then refused.
             floor = floor._replace(counts_refused=1)
         if limit.penalty:

@@ -91,23 +91,35 @@ def decide(limits: Limits, subject: int, now: int, duration: int, outcome: int) 
     refuser, tightest, remaining, reset, wait = ADMITTED, ADMITTED, UNLIMITED, 0, 0
     # First every limit is asked, and then charged. A lone one checks and charges in one step.
     alone = last - first == 1 and outcome == UNDECIDED
-    stopped_at = last
+    stopped_at, is_vetoed, delayed = last, False, 0
     if not alone:
         for entry in range(first, last):
             parameters = table[rows[entry]]
             if entry > stopped_at and parameters.stacking == IN_ORDER:
                 continue
             verdict = apply_limit(state, keys[entry], parameters, now, duration, outcome, NEVER)
-            if not verdict[0] and refuser == ADMITTED:
+            if verdict[0]:
+                delayed = max(delayed, 0 if parameters.dry_run else verdict[3])
+                continue
+            is_vetoed = is_vetoed or parameters.stacking != IN_ORDER
+            # A dry run's refusal stands only if no later limit really refuses.
+            if stopped_at == last and not parameters.dry_run:
                 refuser, stopped_at = parameters.limit, entry
+            elif refuser == ADMITTED:
+                refuser = parameters.limit
     served = refuser == ADMITTED if outcome == UNDECIDED else outcome == SERVED
+    if outcome == UNDECIDED:
+        # A request takes a place among those in progress only once its delay is over.
+        duration = max(duration - delayed, 0)
     for entry in range(first, last):
         parameters, key = table[rows[entry]], keys[entry]
         if not served and entry > stopped_at and parameters.stacking == IN_ORDER:
             continue
         charge = IF_ADMITTED
         if not alone and (served or parameters.stacking == TOGETHER):
-            charge = ALWAYS if served else NEVER
+            # What a later `in_order` limit refuses has already got past these.
+            got_past = not is_vetoed and entry < stopped_at < last
+            charge = ALWAYS if served or got_past else NEVER
         if parameters.counts_refused:
             charge = ALWAYS
         admitted, left, until_reset, own_wait = apply_limit(

@@ -102,7 +102,6 @@ class _Judge:
         self._starts = starts - early_us
         self._ends = ends - early_us - min(longest["request"], MINUTE)
         self._doubt = Doubt(late_us + early_us, int(self._restarts[0]))
-        self._bounds = LimitBounds(self._doubt, is_stacked=len(policy.active_limits) > 1)
         # A refusal may have been decided after any request that arrived about then.
         order_us = view["time_us"] - early_us + when(refused, self._doubt.late_us, 0)
         self._traffic = Traffic.for_one_pass(
@@ -122,6 +121,8 @@ class _Judge:
             ),
         )
         self._stated = bind(self._traffic, policy)
+        met = [each.limit for each in self._stated if (each.applies | each.unchecked).any()]
+        self._bounds = LimitBounds(self._doubt, met)
         self._advertised: Integers = self._traffic.subjects["advertised"].fill_null(-1).to_numpy()
         self._bindings = self._as_advertised() if prefer_advertised else self._stated
 
@@ -192,7 +193,7 @@ class _Judge:
         span_us = limit.period_us
         if algorithm_of(limit).family == "bucket":
             span_us = 2 * span_us * (limit.capacity or 1) // (limit.quota or 1)
-        return self._doubt.late_us >= max(span_us, SECOND)
+        return self._doubt.late_us >= max(span_us, SECOND) or self._bounds.is_blurred(limit)
 
     def _verdicts(self, known: Flags) -> Iterator[pa.Table]:
         traffic, bindings, bounds = self._traffic, self._bindings, self._bounds

@@ -57,6 +57,7 @@ def penalty_of(limit: Limit) -> dict[str, int]:
 def as_stated(limit: Limit) -> list[Parameters]:
     own = algorithm_of(limit).parameters(limit)._replace(**penalty_of(limit))
     stacking = {"together": TOGETHER, "in_order": IN_ORDER, "alone": ALONE}[limit.stacking]
+    own = own._replace(dry_run=int(limit.dry_run))
     return [own._replace(nodes=limit.nodes, stacking=stacking, tick_us=tick_of(limit))]
 
 

@@ -62,12 +62,26 @@ def hosts(names: Iterable[str]) -> Condition:
     return either(equals(HOST, (each for each in names if "*" not in each)), wild)
 
 
-def in_networks(texts: Iterable[str]) -> Condition:
+def in_networks(texts: Iterable[str], subject: Subject = IP) -> Condition:
     try:
         networks = [ipaddress.ip_network(each, strict=False) for each in texts]
     except ValueError:
         raise InexpressibleError("something other than an address or a network") from None
+    if subject != IP:
+        return either(*(fits(subject, _as_written(each)) for each in networks))
     return ValueTest(IP, "network", tuple(dict.fromkeys(map(str, networks)))) if networks else NEVER
+
+
+def _as_written(network: ipaddress.IPv4Network | ipaddress.IPv6Network) -> str:
+    """A regular expression for its addresses, where one stands in a header."""
+    if network.num_addresses == 1:
+        return f"^{escaped(str(network[0]))}$"
+    if network.version == 6:
+        raise InexpressibleError("IPv6 networks for an address in a header")
+    ranges = zip(network[0].packed, network[-1].packed, strict=True)
+    octets = (range(low, high + 1) for low, high in ranges)
+    texts = [r"\d+" if len(each) == 256 else "|".join(map(str, each)) for each in octets]
+    return "^" + r"\.".join(f"({each})" if "|" in each else each for each in texts) + "$"
 
 
 def escaped(text: str) -> str:

@@ -20,7 +20,7 @@ _KNOWN = re.compile("|".join([JWT, UUID, *WELL_KNOWN.values(), r"\b(?=[a-f]*\d)[
 # Any other header may be a password in all but name, as `X-Internal: letmein` is.
 _DESCRIPTIVE = re.compile(
     r"(?i)agent|content-type|accept|origin|referer|upgrade|host|proto|scheme|country|version|method"
-    r"|tier|plan|role|type|class|group|level|tenant|env|forwarded|real-ip|requested-with|format"
+    r"|tier|plan|role|type|class|group|level|tenant|env|forwarded|real-ip|requested-with|format|-ip$"
 )
 _SHORTEST_SECRET = 6
 _WORD = rf"(?:[\w=/-]|\\[^\w\s]){{{_SHORTEST_SECRET + 1},}}"
@@ -71,6 +71,7 @@ def without_secrets(condition: Condition, on_widening: Callable[[Subject], None]
             return ValueTest(subject, "is", tuple(DIGEST + fingerprint_of(e) for e in test.values))
         regexes = regexes_of(test)
         widened = tuple(_widened(subject, each) for each in regexes)
+        widened = (".",) if is_whole and subject.kind == "query" else widened
         if widened == regexes:
             return test
         on_widening(subject)

@@ -236,6 +236,8 @@ def _add(plugin: _Plugin, runs: list[Condition], config: _Config, imported: Impo
         raise InexpressibleError("a `condition` or an `ordering`")
     windows = list(_windows(plugin, imported))
     countings = list(_countings(plugin, runs, config))
+    if not windows:
+        raise InexpressibleError("no limit by the second, minute, hour, day or month")
     if not countings:
         imported.leave_out(plugin.node, f"this `{plugin.name}` runs on no route of these files")
     ladder = []

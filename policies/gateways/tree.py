@@ -100,7 +100,8 @@ class Node:
 
 def yaml_documents(path: Path, text: str) -> list[Node]:
     """Those of the file, and those that a Kubernetes ConfigMap in it holds."""
-    text = re.sub(r"[\ud800-\udfff]", "\ufffd", text)
+    # YAML's parser takes no half of a character, which JSON's escapes for emoji are.
+    text = re.sub(r"(?i)(?<=\\u)d[89a-f]\w\w", "fffd", re.sub(r"[\ud800-\udfff]", "\ufffd", text))
     documents = _Converter(path, text).documents(text)
     for holder in [each for each in documents if each["kind"].text == "ConfigMap"]:
         for name, each in holder["data"].pairs.items():

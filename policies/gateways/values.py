@@ -17,7 +17,10 @@ class InexpressibleError(Exception):
 
 @dataclass(frozen=True)
 class Subject:
-    """A part of a request. `kind` is a key of a `match`, and some kinds need a `name`."""
+    """A part of a request. `kind` is a key of a `match`, and some kinds need a `name`.
+
+    That of a path or a URL is a regular expression, whose group is the part that is meant.
+    """
 
     kind: str
     name: str = ""
@@ -27,7 +30,7 @@ class Subject:
 
     @property
     def may_be_empty(self) -> bool:
-        return bool(self.name) or self.kind in ("caller", "token")
+        return self.kind in ("header", "field", "query", "caller", "token")
 
 
 PATH, URL, HOST, METHOD, IP, CALLER = map(

@@ -51,6 +51,7 @@ class Parameters(NamedTuple):
     """The position of the limit in its policy."""
     nodes: int = 1
     stacking: int = TOGETHER
+    dry_run: int = 0
     tick_us: int = 0
     """Its clock is cut to a multiple of this."""
     offset_us: int = 0

@@ -339,3 +339,11 @@ def test_a_request_that_an_earlier_limit_of_its_group_may_have_taken_is_unchecke
     log = write("log", native(*[{"caller": "a"}] * 3, {"caller": "b", "host": "a.test"}))
     result = cli("simulate", log, "--policy", write("policy.yaml", policy))
     assert result.code == 3 and "3 of 4 requests could not be replayed" in result.err
+
+
+def test_a_delayed_request_holds_a_place_only_for_the_time_after_its_delay():
+    slow = {"like": "nginx", "key": "global", "rate": "1/second", "burst": 5}
+    busy = {"algorithm": "concurrency", "key": "global", "max": 1, "stacking": "in_order"}
+    records = [{"at": n / 5, "duration_ms": 800 * n + 100} for n in range(4)]
+    assert refused_by(policy_of(slow, busy), *records) == [None] * 4
+    assert "limit-1" in refused_by(policy_of(slow | {"nodelay": True}, busy), *records)

@@ -9,10 +9,13 @@ from gateaudit.core.nginx_config import Directive
 from gateaudit.policies.gateways.building import hosts, in_networks
 from gateaudit.policies.gateways.conditions import ALWAYS, Condition, both, first_match, negated
 from gateaudit.policies.gateways.nginx.texts import Parts, has_regex, is_one_of
-from gateaudit.policies.gateways.values import HOST, IP, InexpressibleError
+from gateaudit.policies.gateways.values import HOST, InexpressibleError, Subject
+
+Result = tuple[str, str]
+"""Its text, and the entry's key if the text may name what that has captured."""
 
 
-def map_results(block: Directive, source: Parts) -> dict[str, Condition]:
+def map_results(block: Directive, source: Parts) -> dict[Result, Condition]:
     """Whole texts come first, in any letter case, and then regular expressions in their order."""
     has_hosts = any(each.name == "hostnames" and not each.args for each in block.block)
     whole: dict[str, list[str]] = defaultdict(list)
@@ -22,17 +25,19 @@ def map_results(block: Directive, source: Parts) -> dict[str, Condition]:
         if key.startswith("~"):
             found = has_regex(source, re.sub(r"^~\*?", "", key), any_case=key.startswith("~*"))
             # nginx tries no regular expression on empty text.
-            regexes.append((both(found, negated(is_one_of(source, [""]))), result))
+            names = "|".join([r"\d", *re.findall(r"\(\?P?[<'](\w+)", key)])
+            own = result, key if re.search(rf"\$\{{?(?:{names})", result) else ""
+            regexes.append((both(found, negated(is_one_of(source, [""]))), own))
         elif has_hosts and re.search(r"^\.|\*", key):
             if source != (HOST,):
                 raise InexpressibleError("wildcards on something other than the host")
             wildcards.append((key, result))
         else:
             whole[result].append(key.removeprefix("\\"))
-    entries = [(is_one_of(source, keys, any_case=True), each) for each, keys in whole.items()]
+    entries = [(is_one_of(source, keys, any_case=True), (each, "")) for each, keys in whole.items()]
     wildcards.sort(key=lambda each: host_precedence(each[0]))
-    entries += [(host_named(key), result) for key, result in wildcards]
-    return first_match([*entries, *regexes, (ALWAYS, _default(block))])
+    entries += [(host_named(key), (result, "")) for key, result in wildcards]
+    return first_match([*entries, *regexes, (ALWAYS, (_default(block), ""))])
 
 
 def host_precedence(name: str) -> tuple[int, int]:
@@ -49,7 +54,8 @@ def host_named(name: str) -> Condition:
 
 def geo_results(block: Directive, source: Parts) -> dict[str, Condition]:
     """The smallest network that holds the address decides."""
-    if source != (IP,) or any(each.name == "proxy" for each in block.block):
+    subject = source[0] if len(source) == 1 else None
+    if not isinstance(subject, Subject) or any(each.name == "proxy" for each in block.block):
         raise InexpressibleError("networks for another address than the client's")
     results: dict[ipaddress.IPv4Network | ipaddress.IPv6Network, str] = {}
     for entry in (each for each in block.block if each.args and each.name != "default"):
@@ -64,7 +70,7 @@ def geo_results(block: Directive, source: Parts) -> dict[str, Condition]:
     alike: dict[tuple[int, str], list[str]] = defaultdict(list)
     for network in sorted(results, key=lambda each: -each.prefixlen):
         alike[network.prefixlen, results[network]].append(str(network))
-    entries = [(in_networks(each), result) for (_, result), each in alike.items()]
+    entries = [(in_networks(each, subject), result) for (_, result), each in alike.items()]
     return first_match([*entries, (ALWAYS, _default(block))])
 
 

@@ -76,7 +76,8 @@ def _value(subject: Subject, value: str) -> Condition:
 
 
 def reference(subject: Subject) -> str:
-    if not re.fullmatch(r"\w+", name := variable_of(subject), re.A):
+    is_a_part = subject.kind in ("path", "url") and subject.name
+    if is_a_part or not re.fullmatch(r"\w+", name := variable_of(subject), re.A):
         raise UnenforceableError(f"nginx has no variable for {subject}")
     return f"${name}"
 

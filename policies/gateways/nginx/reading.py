@@ -30,11 +30,13 @@ from gateaudit.policies.gateways.nginx.texts import Derived
 from gateaudit.policies.gateways.nginx.uses import Lines, Server, Use, Uses
 from gateaudit.policies.gateways.nginx.variables import Definitions, subjects_in, variable_of
 from gateaudit.policies.gateways.nginx.zones import KINDS, Zone, Zones, numbers
-from gateaudit.policies.gateways.values import Subject, ValueTest
+from gateaudit.policies.gateways.values import IP, Subject, ValueTest
 
 _CODE = re.compile(
     r"(?:server_rewrite|rewrite|access|content)_by_lua\w*|js_(?:access|content)|perl"
 )
+# `limit_conn` meets only what `limit_req` lets through, and its zones are listed last.
+_CONNECTIONS = {"algorithm": "concurrency", "stacking": "in_order"}
 _MANY_NAMES = 4
 _LIMITS_BY_ITSELF = re.compile(r"resty\.limit|\b429\b|TOO_MANY_REQUESTS")
 
@@ -63,7 +65,7 @@ def import_nginx(paths: Sequence[Path], read: Read, server: str | None) -> Impor
             if use.setting.zone == zone.name and each != NEVER
         }
         applied |= _add_limits(zone, _by_source(own, lines), lines, definitions)
-    _stack(imported.limits)
+    _note_delays(imported)
     used = {line for each in applied.values() for line in each}
     _note_the_rest(config, imported, None if server else used, zones)
     imported.restructure = Additions(config, servers, zones, applied, definitions)
@@ -131,12 +133,13 @@ def _add_limits(
     for use in sorted(uses, key=order):
         settings, when = _counting(use, uses[use])
         places = [f"{zone.name}-{_slug(each)}" for each in lines[use].values() if _slug(each)]
-        key = "-".join(map(str, subjects_in(use.key, ALWAYS))).lower()
+        subjects = subjects_in(use.key, ALWAYS)
+        key = "-".join(e.name if e.may_be_empty else e.kind for e in subjects).lower()
         is_twin = any(lines[each] == lines[use] for each in made)
         name = imported.free_name(
             zone.name, *[f"{zone.name}-{key}"] * bool(is_twin and key), *places[:1]
         )
-        own = {"like": "nginx", "rate": zone.rate} if zone.rate else {"algorithm": "concurrency"}
+        own = {"like": "nginx", "rate": zone.rate} if zone.rate else _CONNECTIONS
         settings |= own | dict(use.setting.numbers)
         settings |= {"status": use.status} if use.status != 503 or not zone.rate else {}
         settings |= {"dry_run": True} if use.dry_run else {}
@@ -150,6 +153,10 @@ def _add_limits(
         if use.dry_run:
             text = f"'{name}' is a dry run; the replay shows what it would refuse"
             imported.note(next(iter(lines[use])), text)
+    named = {e.key for e in made if any(own != IP for own in subjects_in(e.key, ALWAYS))}
+    if len(named) > 1:
+        text = f"the key of {zone.name} has several sources, which are taken never to give one text"
+        imported.note(zone.directive, text)
     for use, limit in made.items():
         if len(sharing := [each.name for own, each in made.items() if own.key == use.key]) > 1:
             limit.settings["counter"] = sharing[0]
@@ -166,6 +173,8 @@ def _counting(use: Use, when: Condition) -> tuple[dict[str, Any], Condition]:
     """nginx skips a request only if the whole key is empty."""
     subjects = list(dict.fromkeys(subjects_in(use.key, ALWAYS)))
     settings: dict[str, Any] = {"key": key_of(subjects)}
+    prefix = min((e.ipv4_prefix for e in use.key if isinstance(e, Derived)), default=32)
+    settings |= {"ipv4_prefix": prefix} if prefix < 32 else {}
     optional = [each for each in subjects if each.may_be_empty]
     if any(isinstance(each, Derived) and each.or_address for each in use.key):
         return settings | {"without_key": "ip"}, when
@@ -194,13 +203,14 @@ def _check_the_log(
             imported.note(zone.directive, f"'{limit.name}' needs ${name}: add it to the log_format")
 
 
-def _stack(limits: list[ImportedLimit]) -> None:
-    """A request that `limit_conn` refuses has already been counted by `limit_req`."""
-    rates = [each for each in limits if "rate" in each.settings]
-    for limit in rates:
-        others = [e for e in limits if e is not limit and not apart(e.when, limit.when)]
-        if others and not any(each in rates for each in others):
-            limit.settings["stacking"] = "in_order"
+def _note_delays(imported: Imported) -> None:
+    for limit in (each for each in imported.limits if "max" in each.settings):
+        for own in (
+            e for e in imported.limits if "burst" in e.settings and not apart(e.when, limit.when)
+        ):
+            if not own.settings.get("nodelay"):
+                text = f"a request that '{own.name}' delays is taken to meet '{limit.name}' at once"
+                imported.note(limit.origins[0][0], text)
 
 
 def _note_the_rest(

@@ -32,6 +32,7 @@ class Derived:
     subject: Subject
     or_address: bool = False
     """A request without the subject has its address here."""
+    ipv4_prefix: int = 32
 
 
 Parts = tuple[str | Subject | Derived, ...]

@@ -46,7 +46,9 @@ class Server:
         self.block, self._zones, self._lines = block, zones, lines
         self._imported = definitions.imported
         self.names = [name for each in block.own("server_name") for name in each.args]
-        self._variables = Variables(definitions, "".join(self.names[:1]).lstrip("."))
+        # A fragment's server has a name that it does not show.
+        first = "".join(self.names[:1]) if block.opening else "server"
+        self._variables = Variables(definitions, first.lstrip("."))
         listens = [each.args for each in block.own("listen") if each.args] or [("80",)]
         self.ports = {
             _port(each[0]): bool({"default_server", "default"} & set(each)) for each in listens
@@ -65,7 +67,9 @@ class Server:
         chosen = [
             (
                 test,
-                {} if block is None or block.own("internal") else self._in(block, script.variables),
+                {}
+                if block is None or block.effective("internal")
+                else self._in(block, script.variables),
             )
             for test, block in self.entries
         ]
@@ -85,6 +89,8 @@ class Server:
         )
 
     def _in(self, block: Block, variables: Variables, depth: int = 0) -> Uses:
+        if block.pattern[0] in ("~", "~*"):
+            variables = variables.with_captures(block.pattern[1], block.pattern[0] == "~*")
         script = Script(variables) if block is self.block else Script.of(block, variables)
         found = self._applied(block, script.variables)
         for fallback in (each for each in block.own("try_files") if each.args):

@@ -8,6 +8,7 @@ from gateaudit.core.nginx_config import Directive, NginxConfig, walk
 from gateaudit.policies.gateways.building import is_sent
 from gateaudit.policies.gateways.conditions import ALWAYS, NEVER, Condition, both, negated, tests_in
 from gateaudit.policies.gateways.imported import Imported
+from gateaudit.policies.gateways.nginx.captures import captures
 from gateaudit.policies.gateways.nginx.lookups import geo_results, map_results
 from gateaudit.policies.gateways.nginx.texts import Cases, Derived, Parts, merged
 from gateaudit.policies.gateways.values import (
@@ -88,6 +89,7 @@ class Variables:
     definitions: Definitions
     server_name: str
     assigned: dict[str, Cases] = field(default_factory=dict)
+    captured: dict[str, Parts | None] = field(default_factory=dict)
     _known: dict[str, Cases] = field(default_factory=dict)
 
     def after(self, name: str, value: Cases, where: Condition = ALWAYS) -> "Variables":
@@ -100,13 +102,16 @@ class Variables:
         self.definitions.opaque.setdefault(name, (place, reason))
         return {(Subject("field", name),): ALWAYS}
 
-    def text(self, template: str, steps: int = 0, captured: Parts | None = None) -> Cases:
-        """`captured` stands for any part that a regular expression has captured."""
+    def with_captures(self, regex: str, any_case: bool, source: Parts = (PATH,)) -> "Variables":
+        captured = self.captured | captures(source, regex, any_case=any_case)
+        return self if captured == self.captured else replace(self, captured=captured, _known={})
+
+    def text(self, template: str, steps: int = 0) -> Cases:
         cases: Cases = {(): ALWAYS}
         for position, piece in enumerate(VARIABLE.sub(r"\0\1\2\0", template).split("\0")):
             own: Cases = {(piece,): ALWAYS}
             if position % 2:
-                own = self.value(piece.lower(), steps + 1, captured)
+                own = self.value(piece.lower(), steps + 1)
             cases = merged(
                 ((*start, *parts), both(earlier, each))
                 for start, earlier in cases.items()
@@ -114,7 +119,7 @@ class Variables:
             )
         return cases
 
-    def value(self, name: str, steps: int = 0, captured: Parts | None = None) -> Cases:
+    def value(self, name: str, steps: int = 0) -> Cases:
         definitions = self.definitions
         if steps > _MOST_STEPS:
             raise InexpressibleError("variables that depend on each other")
@@ -132,9 +137,9 @@ class Variables:
             return {(): ALWAYS}
         if own := self._of_the_request(name):
             return {own: ALWAYS}
-        if captured is not None:
-            return {captured: ALWAYS}
-        if name.isdecimal():
+        if part := self.captured.get(name):
+            return {part: ALWAYS}
+        if name.isdecimal() or (name in self.captured and name not in (definitions.logged or ())):
             raise InexpressibleError("a part that a regular expression captured")
         return {(Subject("field", name),): ALWAYS}
 
@@ -157,9 +162,8 @@ class Variables:
         except InexpressibleError as reason:
             return self.unknown(name, block, f"a `{block.name}` with {reason}")
         needed = [e for parts, own in cases.items() for e in subjects_in(parts, own)]
-        is_partial = any(
-            isinstance(e, Derived) and not e.or_address for parts in cases for e in parts
-        )
+        derived = [e for parts in cases for e in parts if isinstance(e, Derived)]
+        is_partial = any(e.subject.kind == "header" and not e.or_address for e in derived)
         if name in (definitions.logged or ()):
             if is_partial or not all(map(definitions.is_logged, needed)):
                 return {(Subject("field", name),): ALWAYS}
@@ -175,21 +179,12 @@ class Variables:
                 results = geo_results(block, parts)
                 yield from (((text,), both(where, each)) for text, each in results.items())
                 continue
-            for text, chosen in map_results(block, parts).items():
-                captured = _captured(block, parts, text) if chosen != NEVER else None
-                for result, each in self.text(text, steps, captured).items():
+            if "binary_remote_addr" in source and any(e.name[:1] == "~" for e in block.block):
+                raise InexpressibleError("a regular expression on an address in binary")
+            for (text, key), chosen in map_results(block, parts).items():
+                own = self.with_captures(re.sub(r"^~\*?", "", key), key.startswith("~*"), parts)
+                for result, each in own.text(text, steps).items() if chosen != NEVER else ():
                     yield result, both(where, chosen, each)
-
-
-def _captured(block: Directive, source: Parts, result: str) -> Parts | None:
-    """A part of a header, such as the token after `Bearer`, tells clients apart as it does."""
-    keys = " ".join(each.name for each in block.block if each.name.startswith("~"))
-    names = {"1", "2", "3", *re.findall(r"\(\?P?[<'](\w+)", keys)}
-    if not names & {a or b for a, b in VARIABLE.findall(result)}:
-        return None
-    if len(source) != 1 or not isinstance(source[0], Subject) or source[0].kind != "header":
-        raise InexpressibleError("a part that a regular expression captured")
-    return (Derived(source[0]),)
 
 
 def _with_fallback(cases: Cases) -> Cases:

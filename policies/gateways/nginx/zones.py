@@ -94,7 +94,7 @@ def _position(line: Directive, start: str) -> int | None:
 
 
 def rate_text(rate: Rate) -> str:
-    own = restated(rate, (SECOND, MINUTE), "nginx takes a whole number a second or a minute")
+    own = restated(rate, (SECOND, MINUTE), "nginx takes a whole number of r/s or r/m")
     return f"{own.count}r/{'s' if own.period_us == SECOND else 'm'}"
 
 

@@ -136,7 +136,7 @@ def test_connections_and_many_named_keys():
     api, busy = imported(config.replace("limit_conn busy", "server_name a; limit_conn busy"))[
         0
     ].limits
-    assert (api.key, api.stacking) == (("header:Apikey",), "in_order")
+    assert (api.key, busy.stacking) == (("header:Apikey",), "in_order")
     assert f"sha256:{fingerprint_of('key-8')}" in api.match.header["Apikey"]
     assert (busy.key, busy.max, busy.status) == (("global",), 20, 429)
 

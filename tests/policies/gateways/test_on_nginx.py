@@ -1,6 +1,7 @@
 """The import and the export, held against a real nginx."""
 
 import random
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -11,11 +12,12 @@ from gateaudit.audit.loading import load_policy
 from gateaudit.audit.opening import open_snapshot
 from gateaudit.replay.whatif.simulate import simulate
 from tests.helpers import cli, free_port, read_csv, wait_for, write
+from tests.policies.gateways.importing import patched
 from tests.policies.gateways.live import MAIN, PASS, TEMPORARY, Request, command, running, send
 
 LOG = """
     log_format own '$remote_addr $msec $request_time "$request" $status $host '
-        '"$http_x_api_key" "$http_x_plan" $limit_req_status';
+        '"$http_x_api_key" "$http_x_plan" "$http_x_real_ip" $limit_req_status';
     access_log access.log own;
 """
 VARIABLES = r"""
@@ -31,12 +33,17 @@ VARIABLES = r"""
     map $inside:$http_x_plan $both { 0:gold gold; ~^1: $binary_remote_addr; }
     map $request_uri $asked { ~[?&]page=2 $binary_remote_addr; ~^/c $host; }
     map $host $site { hostnames; *.one.test wild; two.test $uri; }
+    map $uri $folder { ~^/(a|c)/(?<inner>[^/]+) $inner; ~^/(b+)$ top-$1; }
+    map $request_uri $number { ~page=(\d) $1; }
+    map $remote_addr $network { ~^(\d+\.\d+\.\d+)\. $1; }
+    geo $http_x_real_ip $far { default 1; 10.4.0.0/14 ""; 10.5.0.1 2; }
     map $arg_page $paged { "" ""; 1 ""; default $arg_page; }
 """
 KEYS = [
     *("$binary_remote_addr", "$http_x_api_key", "$server_name", "$host$uri", "$request_uri"),
     *("$outsider", "$writer", "$area", "$client", "$named", "$free", "$mixed", "$both", "$asked"),
     *("$site", "$paged", "$block", "$http_x_plan$http_x_api_key", "$outsider$free", "$chosen"),
+    *("$folder", "$number", "$network", "$far"),
 ]
 SEGMENTS = ["a", "b", "c", "d", "ab", "x.csv", "X.CSV"]
 REGEXES = [r"~ \.csv$", r"~* \.csv$", "~ ^/(a|c)/b", "~ /d", "~ ^/a/(?!b)", '~ "^/[a-c]{2}$"']
@@ -62,7 +69,7 @@ def limit_lines(rng, chance):
     return " ".join(f"limit_req zone=z{n} burst=<{n}>{rng.choice('12')} nodelay;" for n in zones)
 
 
-def locations(rng, stem, depth, taken):
+def locations(rng, stem, depth, taken, steps):
     for _ in range(rng.randrange(2, 6) if not depth else rng.randrange(3 - depth)):
         path = stem.rstrip("/") + "/" + "/".join(rng.choices(SEGMENTS[:4], k=rng.choice([1, 1, 2])))
         path += rng.choice(["", "/"])
@@ -70,13 +77,13 @@ def locations(rng, stem, depth, taken):
         opening = rng.choice(REGEXES) if modifier == "~" else f"{modifier} {path}"
         if (name := (modifier == "=", opening.split()[-1])) not in taken:
             taken.add(name)
-            inner = locations(rng, path, depth + 1, set()) if modifier in ("", "^~") else ()
-            step = rng.choice(STEPS) if rng.random() < 0.3 else ""
+            inner = locations(rng, path, depth + 1, set(), steps) if modifier in ("", "^~") else ()
+            step = rng.choice(steps) if rng.random() < 0.3 else ""
             own = [limit_lines(rng, 0.5), step, PASS * (rng.random() < 0.7), *inner]
             yield f"location {opening} {{ {' '.join(own)} }}\n"
 
 
-def random_config(rng, port):
+def random_config(rng, port, steps=STEPS):
     """`<N>` stands for the digits that make zone N's numbers too high to matter."""
     keys = rng.sample(KEYS, ZONES)
     zones = [f"limit_req_zone {key} zone=z{n}:1m rate=1r/m;" for n, key in enumerate(keys)]
@@ -87,7 +94,7 @@ def random_config(rng, port):
             server_name {name}; set $chosen $binary_remote_addr; {limit_lines(rng, 0.5)}
             location = /final {{ {limit_lines(rng, 0.7)} }}
             location @named {{ {limit_lines(rng, 0.7)} }}
-            {"".join(locations(rng, "", 0, set()))} }}"""
+            {"".join(locations(rng, "", 0, set(), steps))} }}"""
         for n, name in enumerate(names)
     ]
     inner = [TEMPORARY, LOG, VARIABLES, *zones, limit_lines(rng, 0.5), *servers]
@@ -99,6 +106,7 @@ def random_request(rng):
     headers = {
         "Host": rng.choice(HOSTS),
         "X-Api-Key": rng.choice(["key_first", "key_second", "key_third", None]),
+        "X-Real-IP": rng.choice(["10.3.0.1", "10.5.0.1", "10.7.9.9", None]),
         "X-Plan": rng.choice(["gold", "Gold", "silver", "free", None]),
     }
     return Request(
@@ -211,3 +219,33 @@ http {{
     assert after == [each["limited"] == "true" for each in read_csv("d.csv")] != before
     assert {each["limit"] for each in read_csv("d.csv")} == {"", "tenants", "writes", "logins"}
     assert "# for all" in Path("conf.d/site.conf").read_text()
+
+
+NEW_LIMITS = [
+    "key: ip",
+    "key: global, match: {path: /a/**}",
+    "key: [ip, path], match: {method: [POST, PUT], exclude: {ip: 127.0.1.6/31}}",
+    "key: 'header:X-Api-Key', match: [{path_regex: 'csv$'}, {header: {X-Plan: 'g*'}}]",
+    "key: ['header:X-Plan', 'header:X-Api-Key'], match: {host: '*.test', exact_path: [/a, /c]}",
+    "key: 'header:X-Plan', without_key: ip, match: {unless: {query: {page: '2'}}}",
+]
+
+
+@pytest.mark.parametrize("seed", range(len(NEW_LIMITS)))
+def test_a_new_limit_in_a_random_config_refuses_as_predicted(nginx_program, seed):
+    rng, port = random.Random(seed), free_port()
+    config = re.sub(r"<\d>", "", random_config(rng, port, steps=STEPS[4:7]))
+    requests = [each for _ in range(70) for each in [random_request(rng)] * 2]
+    new = f"{{name: new, like: nginx, rate: 1/minute, nodelay: true, {NEW_LIMITS[seed]}}}"
+    write("nginx.conf", config)
+    changed = write("changed.yaml", f"extends: nginx.conf\nlimits: [{new}]")
+    with running(nginx_program, port):
+        # nginx's redirect to a final slash comes before any limit.
+        requests = [each for each in requests if send(port, each) != 301]
+    write("access.log", re.sub(r'.*" 301 .*\n', "", Path("access.log").read_text()))
+    assert cli("simulate", "access.log", "-p", changed, "--decisions", "d.csv").code == 0
+    patched(policy=changed, into="nginx.conf")
+    with running(nginx_program, port):
+        refused = [send(port, each) == 503 for each in requests]
+    assert refused == [each["limited"] == "true" for each in read_csv("d.csv")]
+    assert "new" in {each["limit"] for each in read_csv("d.csv")}

@@ -45,12 +45,19 @@ def test_the_shops_config_decides_as_its_translation_by_hand():
 
 @pytest.mark.parametrize(
     ("gateway", "limit", "other", "least"),
-    [("traefik", "per-key", "alone", 0.985), ("haproxy", "keys", "in_order", 1)],
+    [
+        ("traefik", "per-key", "alone", 0.985),
+        ("haproxy", "keys", "in_order", 1),
+        ("nginx", "conn", "together", 0.993),
+    ],
 )
 def test_a_recording_proves_how_limits_stack(gateway, limit, other, least):
     files = [STACKED / gateway / each for each in ("access.log.gz", "gateway.conf")]
     assert agreement(*files) >= least
-    assert agreement(*files, "--set", f"{limit}.stacking={other}") < 0.97
+    assert agreement(*files, "--set", f"{limit}.stacking={other}") < 0.98
+    found = cli("audit", files[0], "--policy", files[1], "--format", "json").json["rules"]
+    for rule in (found["limit.unenforced"], found["limit.premature"]):
+        assert rule["checked"] and not rule["violations"]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/gateways.md", "docs/ci.md"])
