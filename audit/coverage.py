@@ -69,6 +69,11 @@ class CoverageMap:
         self, database: Database, tallies: Table, least: float, accepted: Collection[str]
     ) -> None:
         self._database, self._tallies = database, tallies
+        has_hosts = database.row(f"SELECT count(host) AS n FROM {tallies}")["n"] > 0
+
+        def in_cell(name: str) -> str:
+            return f"sum({name}) OVER (PARTITION BY rule, source, route)" if has_hosts else name
+
         self._cells = database.table_of(
             "coverage",
             f"""
@@ -77,9 +82,9 @@ class CoverageMap:
                 SELECT rule, source,
                     if(served.route IS NULL, '{NEVER_SERVED}', t.route) AS route,
                     if(served.route IS NULL, NULL, host) AS host,
-                    sum(requests) AS applicable,
-                    sum(requests * (outcome = {Outcome.CHECKED})::INT) AS checked,
-                    sum(requests * (outcome = {Outcome.CUT})::INT) AS cut,
+                    sum(requests)::BIGINT AS applicable,
+                    sum(requests * (outcome = {Outcome.CHECKED})::INT)::BIGINT AS checked,
+                    sum(requests * (outcome = {Outcome.CUT})::INT)::BIGINT AS cut,
                     bool_or(outcome = {Outcome.HIDDEN}) AS has_hidden
                 FROM {tallies} t LEFT JOIN served USING (source, route)
                 WHERE rule <> '{SERVED}'
@@ -89,14 +94,25 @@ class CoverageMap:
                 checked < applicable AND (
                     has_hidden
                     -- Whatever the setting, checking nothing of something is never enough.
-                    OR sum(checked) OVER cell = 0
-                    OR sum(checked) OVER cell / sum(applicable) OVER cell < {least}
-                ) AS is_gap,
-                if(is_gap, left(sha256(concat_ws('|', 'gap', rule, {as_if_learned(column("route"))},
-                    host)), 16), NULL) AS fingerprint,
-                is_gap AND fingerprint IN (FROM known) AS accepted
+                    OR {in_cell("checked")} = 0
+                    OR {in_cell("checked")} / {in_cell("applicable")} < {least}
+                ) AS is_gap
             FROM counted
-            WINDOW cell AS (PARTITION BY rule, source, route)
+            """,
+        )
+        named = f"concat_ws('|', 'gap', rule, {as_if_learned(column('route'))}, host)"
+        self._gaps = database.table_of(
+            "gaps",
+            f"""
+            SELECT *, left(sha256({named}), 16) AS fingerprint,
+                fingerprint IN (FROM known) AS accepted
+            FROM (
+                SELECT rule, route, host, min(file) AS file, count(*) AS files,
+                    sum(checked)::BIGINT AS checked, sum(applicable)::BIGINT AS applicable
+                FROM {self._cells} JOIN sources USING (source)
+                WHERE is_gap
+                GROUP BY ALL
+            )
             """,
             known=pa.table({"fingerprint": pa.array(accepted, pa.string())}),
         )
@@ -104,23 +120,19 @@ class CoverageMap:
     @property
     def gaps_sql(self) -> str:
         """A row for each gap, however many there are."""
-        return f"""
-            SELECT rule, route, host, min(file) AS file, count(*) AS files,
-                sum(checked)::BIGINT AS checked, sum(applicable)::BIGINT AS applicable,
-                fingerprint, accepted
-            FROM {self._cells} JOIN sources USING (source)
-            WHERE is_gap
-            GROUP BY ALL
-        """
+        return f"FROM {self._gaps}"
 
     def by_rule(self) -> Mapping[str, Coverage]:
         totals = self._database.rows(
             f"""
-            SELECT rule, sum(applicable) AS applicable, sum(checked) AS checked,
-                sum(cut) AS cut_bodies, count(DISTINCT fingerprint) AS gap_count,
-                count(DISTINCT fingerprint) FILTER (NOT accepted) AS new_gaps
-            FROM {self._cells}
-            GROUP BY rule
+            SELECT rule, applicable, checked, cut_bodies, count(accepted) AS gap_count,
+                count(*) FILTER (NOT accepted) AS new_gaps
+            FROM (
+                SELECT rule, sum(applicable) AS applicable, sum(checked) AS checked,
+                    sum(cut) AS cut_bodies
+                FROM {self._cells} GROUP BY rule
+            ) LEFT JOIN (SELECT rule, accepted FROM {self._gaps}) USING (rule)
+            GROUP BY ALL
             """
         )
         found = {row.pop("rule"): Coverage(**row) for row in totals}
@@ -156,9 +168,11 @@ class CoverageMap:
         """The logs that these rules applied to, but of which none could check a single request."""
         found = self._database.rows(
             f"""
-            SELECT file FROM {self._cells} JOIN sources USING (source)
+            SELECT file FROM {self._cells} own JOIN sources USING (source)
+            LEFT JOIN (SELECT (rule, route, host) AS place FROM {self._gaps} WHERE accepted)
+                ON place IS NOT DISTINCT FROM (rule, route, host)
             WHERE {column("rule").is_in(rules)}
-            GROUP BY file HAVING sum(checked) = 0 AND ({accepted_too} OR NOT bool_and(accepted))
+            GROUP BY file HAVING sum(checked) = 0 AND ({accepted_too} OR count(place) < count(*))
             ORDER BY file
             """
         )

@@ -161,23 +161,32 @@ def _scan(view: View, checks: dict[str, Check], tallies: Table) -> set[str]:
         e if e.is_constant else column(f"o{n}") for n, e in enumerate(outcomes.values())
     )
     places = {name: column(name) for name in ("source", "host", "method", "route", "time_us")}
-    counted = view.database.table_of(
+    database = view.database
+    counted = database.table_of(
         "outcomes",
         f"""
-        SELECT rule, source, host, concat_ws(' ', method, route) AS route, outcome, requests,
-            last_us
+        SELECT source, host, concat_ws(' ', method, route) AS route, {each_outcome} AS outcomes,
+            requests, last_us
         FROM (
-            SELECT *, unnest({list_of(outcomes)}) AS rule, unnest({each_outcome}) AS outcome
-            FROM (
-                SELECT * EXCLUDE (time_us), count(*) AS requests, max(time_us) AS last_us
-                FROM ({select(places | named, view)}) GROUP BY ALL
-            )
+            SELECT * EXCLUDE (time_us), count(*) AS requests, max(time_us) AS last_us
+            FROM ({select(places | named, view)}) GROUP BY ALL
         )
+        """,
+    )
+    rules = f"unnest({list_of(outcomes)}) WITH ORDINALITY AS rules(rule, position)"
+    kinds = database.table_of(
+        "kinds_of_outcome",
+        f"""
+        SELECT outcomes, rule, outcomes[position] AS outcome
+        FROM (SELECT DISTINCT outcomes FROM {counted}), {rules}
         WHERE outcome > 0
         """,
     )
-    tallies.append(f"SELECT * REPLACE (outcome % {_HIT} AS outcome) FROM {counted}")
-    broken = view.database.rows(f"SELECT DISTINCT rule FROM {counted} WHERE outcome > {_HIT}")
+    tallies.append(
+        f"SELECT * EXCLUDE (outcomes) REPLACE (outcome % {_HIT} AS outcome) "
+        f"FROM {counted} JOIN {kinds} USING (outcomes)"
+    )
+    broken = database.rows(f"SELECT DISTINCT rule FROM {kinds} WHERE outcome > {_HIT}")
     return {each["rule"] for each in broken}
 
 

@@ -170,7 +170,7 @@ class View:
         """False for the odd request that lacks the column, but unknown if its log often does."""
         if name not in self.snapshot.columns:
             return null("BOOLEAN")
-        is_usual = self.snapshot.comes_from(lambda source: source.traits.usually_has(name))
+        is_usual = self.snapshot.usually_has(name)
         return when(column(name).is_null(), when(is_usual, False), condition).shared()
 
     def logged(self, side: str, header: str) -> Sql:

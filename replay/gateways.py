@@ -1,10 +1,13 @@
 """Telling apart the logs of gateways that have nothing to do with each other."""
 
+import pyarrow as pa
+
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.view import View
 
 # Beyond this many, those without a refusal are judged together, since each costs a replay.
 _MOST_APART = 8
+_FEW = 20
 
 
 def related_sources(view: View) -> list[list[int]]:
@@ -15,18 +18,32 @@ def related_sources(view: View) -> list[list[int]]:
         return [list(snapshot.spans)]
     groups = {number: [number] for number in snapshot.spans}
     for key in sorted(keys):
-        shared = view.database.arrow(
-            f"""
-            SELECT DISTINCT list_sort(list(DISTINCT source)) FROM {view}
-            WHERE {key} IS NOT NULL GROUP BY {key} HAVING min(source) < max(source)
+        own = f"(SELECT {key} AS key, source FROM {view} WHERE {key} IS NOT NULL)"
+        if len(groups) > _FEW:
+            # One link for each source joins most of them, and spares listing each key's thousands.
+            firsts = f"(SELECT key, min(source) AS first FROM {own} GROUP BY key)"
+            links = (
+                f"SELECT [min(first), source] FROM {own} JOIN {firsts} USING (key) GROUP BY source"
+            )
+            _join(groups, view.database.arrow(links))
+        leaders = {"source": list(groups), "leader": [each[0] for each in groups.values()]}
+        if len(set(leaders["leader"])) > 1:
+            shared = f"""
+                SELECT DISTINCT list_sort(list(DISTINCT leader))
+                FROM {own} JOIN leaders USING (source)
+                GROUP BY key HAVING min(leader) < max(leader)
             """
-        )
-        for first, *others in shared[0].to_pylist():
-            for other in (each for each in others if groups[each] is not groups[first]):
-                groups[first] += groups[other]
-                groups |= dict.fromkeys(groups[other], groups[first])
+            _join(groups, view.database.arrow(shared, leaders=pa.table(leaders)))
     distinct = list({id(each): each for each in groups.values()}.values())
     return distinct if len(distinct) <= _MOST_APART else _quiet_ones_together(view, distinct)
+
+
+def _join(groups: dict[int, list[int]], related: pa.Table) -> None:
+    for first, *others in related[0].to_pylist():
+        for other in (each for each in others if groups[each] is not groups[first]):
+            smaller, larger = sorted((groups[other], groups[first]), key=len)
+            larger += smaller
+            groups |= dict.fromkeys(smaller, larger)
 
 
 def _telling_column(limit: Limit) -> str:

@@ -202,6 +202,13 @@ class Snapshot:
         numbers = [number for number in self.spans if wanted(self.manifest.sources[number])]
         return TRUE if len(numbers) == len(self.spans) else column("source").is_in(numbers).shared()
 
+    def usually_has(self, name: str) -> Sql:
+        """Whether the request's log has this column as a rule. There may be thousands of logs."""
+        return self.memo.get(
+            ("usually has", name),
+            lambda: self.comes_from(lambda each: each.traits.usually_has(name)),
+        )
+
     @property
     def zone(self) -> tzinfo:
         return self.time_range.zone
@@ -226,7 +233,7 @@ class Snapshot:
     def sources(self) -> list[Source]:
         return list(self.manifest.sources.values())
 
-    @property
+    @cached_property
     def traits(self) -> list[Traits]:
         """Of the sources that have requests."""
         return [self.manifest.sources[number].traits for number in self.spans]

@@ -36,6 +36,8 @@ def usual_spans(snapshot: Snapshot, least_gap_us: int = MINUTE) -> dict[int, Spa
 
 def _edge(times: list[int], least_gap_us: int) -> int:
     """`times` run from the outermost inwards."""
+    if abs(times[-1] - times[0]) <= least_gap_us:
+        return times[0]
     gaps = [abs(later - earlier) for earlier, later in itertools.pairwise(times)]
     for strays in range(min(_MOST_STRAYS, len(gaps) // 2), 0, -1):
         usual = statistics.median(gaps[strays:])

@@ -103,8 +103,8 @@ class HeaderValue(Rule):
 
 def _is_seen(view: View, header: str) -> bool:
     """Spares the query a test for each of the many dialects that no log has."""
-    traits = view.snapshot.traits
-    return header in _USUAL or any(header_key(header) in each.response_headers for each in traits)
+    traits, key = view.snapshot.traits, header_key(header)
+    return header in _USUAL or any(key in each.response_headers for each in traits)
 
 
 def _not_a_count(name: str, text: Sql) -> Iterator[Fault]:
