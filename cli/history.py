@@ -19,7 +19,7 @@ def history(
     from gateaudit.cli.reading import opened
     from gateaudit.reports.history import history_document, history_of
 
-    loaded = load_policy(policy)
+    loaded = load_policy(policy, source.openapi)
     with opened(source, [loaded]) as (snapshot, _):
         result = history_of(snapshot, loaded)
         show(form, lambda: history_document(result, verbose=verbose), lambda: result)

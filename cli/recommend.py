@@ -53,7 +53,7 @@ def recommend(
     from gateaudit.reports.results.advice import RecommendationResult
     from gateaudit.store.health import health_of
 
-    loaded = edit_policy(load_policy(policy), edits or ())
+    loaded = edit_policy(load_policy(policy, source.openapi), edits or ())
     target = Target(
         share_option(max_limited, "--max-limited"),
         share_option(max_limited_callers, "--max-limited-callers"),

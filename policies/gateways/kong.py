@@ -338,9 +338,10 @@ def _countings(
         found = [("path", "global", both(on(), own)), ("ip", "ip", both(on(), negated(own)))]
     elif by == "consumer-group" and "consumer_group" in plugin.scope:
         found = [(by, "global", on())]
-    elif by in ("consumer", "credential", "ip", "header"):
+    elif by == "header":
+        found = [(by, str(header(settings["header_name"].text)), on())]
+    elif by in ("consumer", "credential", "ip"):
         keys = {"consumer": "caller", "credential": "token"} if not is_open else {}
-        keys["header"] = str(header(settings["header_name"].text))
         found = [(by, keys.get(by, "ip"), on())]
     else:
         raise InexpressibleError("a key that a policy does not have")

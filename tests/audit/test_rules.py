@@ -135,7 +135,8 @@ def test_many_hits_make_a_short_report_and_every_one_is_listed():
     result = cli(
         "audit", log, "--policy", write("policy.yaml", LEAKS_ONLY), "--violations", "hits.csv"
     )
-    assert len(result.out.splitlines()) < 70 and "95 more" in result.out
+    listed = result.out.count("the field sign_url on")
+    assert len(result.out.splitlines()) <= 40 and f"and {100 - listed} more" in result.out
     assert len(read_csv("hits.csv")) == 30_000
 
 
@@ -178,8 +179,8 @@ def test_a_bad_sql_rule_is_a_policy_error(sql):
     ("form", "name", "in_file", "on_stdout"),
     [
         ("json", "out.html", "<!doctype", "{"),
-        ("json", "out", "{", "audit"),
-        ("sarif", "out.json", "{", "audit"),
+        ("json", "out", "{", "not proved"),
+        ("sarif", "out.json", "{", "not proved"),
     ],
 )
 def test_format_is_a_lone_files_unless_its_ending_says_otherwise(form, name, in_file, on_stdout):

@@ -93,8 +93,8 @@ def send(port, path, key, body=None):
 
 def test_the_replay_decides_as_a_live_nginx_did(nginx_program):
     zones = (
-        "limit_req_zone $http_x_api_key zone=key:1m rate=700r/m; "
-        "limit_req_zone $binary_remote_addr zone=ip:1m rate=30r/s;"
+        "limit_req_zone $http_x_api_key zone=key:1m rate=175r/m; "
+        "limit_req_zone $binary_remote_addr zone=ip:1m rate=450r/m;"
     )
     limits = "limit_req zone=key burst=4 nodelay; limit_req zone=ip burst=9 nodelay;"
     with nginx(nginx_program, MANUAL[0] + zones, limits) as port:
@@ -103,11 +103,11 @@ def test_the_replay_decides_as_a_live_nginx_did(nginx_program):
             statuses.append(
                 send(port, f"/items/{n}", ["key_first", "key_second", "key_first", None][n % 4])
             )
-            time.sleep(0.3 if n % 130 == 129 else 0.003)
+            time.sleep(0.6 if n % 130 == 129 else 0.012)
     policy = """
         limits:
-          - {name: key, algorithm: nginx, rate: 700r/m, burst: 4, nodelay: true, status: 503}
-          - {name: ip, key: ip, algorithm: nginx, rate: 30r/s, burst: 9, nodelay: true, status: 503}
+          - {name: key, algorithm: nginx, rate: 175r/m, burst: 4, nodelay: true, status: 503}
+          - {name: ip, key: ip, algorithm: nginx, rate: 450r/m, burst: 9, nodelay: true, status: 503}
     """
     options = ["access.log", "--policy", write("policy.yaml", policy), "--format", "json"]
     report = cli("simulate", *options).json

@@ -33,15 +33,15 @@ def test_planted_changes_in_a_copy_of_the_shop():
     report = cli("diff", shop.LOG, new, "--format", "json")
     assert report.code == 0
     assert [(each["kind"], each["route"], each["field"]) for each in report.json["changes"]] == [
-        ("field_removed", "GET /v1/users/legacy-bob", "password_hash"),
+        ("field_removed", "GET /v1/users/{id}", "password_hash"),
         ("type_changed", "GET /v1/orders/{id}", "id"),
         ("more_errors", "GET /v1/orders/{id}", None),
         ("route_gone", "GET /healthz", None),
-        ("more_refusals", "POST /graphql", None),
+        *(("more_refusals", f"POST /graphql#{e}", None) for e in ("Items", "Me", "Report")),
         ("slower", "GET /v1/search", None),
         ("field_added", "GET /v1/orders/{id}", "lines"),
         ("route_added", "GET /livez", None),
-        ("finding_gone", "GET /v1/users/legacy-bob", None),
+        ("finding_gone", "GET /v1/users/{id}", None),
     ]
     failed = cli("diff", shop.LOG, new, "--fail-on", "slower")
     assert failed.code == 1 and shop.fits_a_terminal(failed.out)

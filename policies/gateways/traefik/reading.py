@@ -197,10 +197,10 @@ def _add(
         imported.leave_out(middleware, f"the middleware {name} has {reason}")
         return []
     if settings is None or when == NEVER:
-        reason = (
+        why_not = (
             "has no number above 0" if settings is None else f"gets no request of {router.name}"
         )
-        imported.note(middleware, f"the middleware {name} {reason}, and so limits nothing")
+        imported.note(middleware, f"the middleware {name} {why_not}, and so limits nothing")
         return []
     origins = [(middleware, f"the middleware {name}")]
     origins += [(router.node, f"used by the router {router.name}")] * bool(router.name)

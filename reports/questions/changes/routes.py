@@ -24,8 +24,8 @@ _RISES: dict[str, tuple[Kind, Severity, str, float, float]] = {
 _LEAST_SLICES = 3
 _OUTAGE = 50
 """So many server errors, at ten times the old share, count even if they came in one burst."""
-_SLOWER = (("the median time", ((1.5, 5), (2.5, 3))), ("the 95th percentile", ((2, 50),)))
-"""By what factor and by how many milliseconds each must have risen. Any one pair will do."""
+_SLOWER = (("the median time", 1.5, 5), ("the 95th percentile", 2, 50))
+"""By what factor and by how many milliseconds each must have risen."""
 
 
 class Routes:
@@ -101,13 +101,13 @@ class Routes:
             return
         before, after = (_quantiles(each, self.compared) for each in (self._old, self._new))
         left = sorted(before.keys() & after.keys())
-        for place, (label, rises) in enumerate(_SLOWER):
+        for place, (label, factor, least_ms) in enumerate(_SLOWER):
             pairs = {name: (before[name][place], after[name][place]) for name in left}
             # Is the share of requests above a time between the two beyond chance?
             bars = {
                 name: math.sqrt((old + 1) * (new + 1)) - 1
                 for name, (old, new) in pairs.items()
-                if any(new >= max(factor * old, old + least_ms) for factor, least_ms in rises)
+                if new >= max(factor * old, old + least_ms)
             }
             old_counts, new_counts = (_above(each, bars) for each in (self._old, self._new))
             for name in bars:

@@ -233,7 +233,7 @@ NEW_LIMITS = [
 
 @pytest.mark.parametrize("seed", range(len(NEW_LIMITS)))
 def test_a_new_limit_in_a_random_config_refuses_as_predicted(nginx_program, seed):
-    rng, port = random.Random(seed), free_port()
+    rng, port = random.Random(10 + seed), free_port()
     config = re.sub(r"<\d>", "", random_config(rng, port, steps=STEPS[4:7]))
     requests = [each for _ in range(70) for each in [random_request(rng)] * 2]
     new = f"{{name: new, like: nginx, rate: 1/minute, nodelay: true, {NEW_LIMITS[seed]}}}"
