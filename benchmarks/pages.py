@@ -13,24 +13,27 @@ from streamlit.testing.v1 import AppTest
 from benchmarks.commands import store_of
 from benchmarks.timing import Bench, Timing, heading, row
 
-_PAGES = ("overview", "callers", "what_if", "findings", "warnings", "requests", "data")
+_PAGES = (
+    *("overview", "findings", "callers", "routes", "what_if"),
+    *("changes", "warnings", "requests", "data"),
+)
+_FAILURES = ("This cannot be", "could not be read")
 
 
 def _seconds(app: AppTest) -> float:
     start = time.perf_counter()
     app.run()
-    # The verdict is an error box too, but in bold.
-    if app.exception or any(not each.value.startswith("**") for each in app.error):
+    seconds = time.perf_counter() - start
+    shown = "".join(each.proto.body for each in app.get("html"))
+    if app.exception or any(each in shown for each in _FAILURES):
         sys.exit("a page failed")
-    return time.perf_counter() - start
+    return seconds
 
 
-def _visits(store: Path, **choices: str) -> Iterator[tuple[str, float]]:
+def _visits(store: Path) -> Iterator[tuple[str, float]]:
     script = str(files("gateaudit.dashboard") / "app.py")
     with mock.patch.object(sys, "argv", [script, f"--store={store}", "--policy=bcs"]):
         app = AppTest.from_file(script, default_timeout=900)
-        for key, choice in choices.items():
-            app.session_state[key] = choice
         for page in _PAGES:
             if page != _PAGES[0]:
                 app.switch_page(f"views/{page}.py")
@@ -47,14 +50,13 @@ def pages(bench: Bench) -> None:
     # The first visit of a process pays for imports, whatever the store.
     list(_visits(store_of(bench, "combined", few // 2)))
     small = list(_visits(store_of(bench, "combined", few)))
-    for title, choices in (("as it opens", {}), ("on all the data", {"range": "all"})):
-        heading(f"The dashboard on {many:,} requests, {title}")
-        later = []
-        visits = _visits(store_of(bench, "combined", many), **choices)
-        for (visit, seconds), (_, usual) in zip(visits, small, strict=True):
-            if visit == "later":
-                later.append((seconds / usual, seconds))
-            else:
-                row(visit, Timing(seconds), seconds / usual, f"the time on {few:,}")
-        ratio, seconds = max(later)
-        row("later views, the worst page", Timing(seconds), ratio, f"the time on {few:,}")
+    heading(f"The dashboard on {many:,} requests")
+    later = []
+    visits = _visits(store_of(bench, "combined", many))
+    for (visit, seconds), (_, usual) in zip(visits, small, strict=True):
+        if visit == "later":
+            later.append((seconds / usual, seconds))
+        else:
+            row(visit, Timing(seconds), seconds / usual, f"the time on {few:,}")
+    ratio, seconds = max(later)
+    row("later views, the worst page", Timing(seconds), ratio, f"the time on {few:,}")

@@ -1,11 +1,12 @@
 """`gateaudit dashboard` and `gateaudit demo`"""
 
+import tempfile
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gateaudit.cli.options import Narrowing, PolicyName, StoreFolder, with_shared_options
-from gateaudit.reports.document import cell
 from gateaudit.store.schema import DEFAULT_STORE
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
@@ -17,6 +18,13 @@ def dashboard(
     narrowing: Narrowing,
     store: StoreFolder = DEFAULT_STORE,
     policy: PolicyName = "default",
+    openapi: Annotated[
+        str | None,
+        typer.Option(metavar="F", help="The API's OpenAPI file, in place of the policy's."),
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its findings count as known.")
+    ] = None,
     port: Port = 8501,
     address: Annotated[
         str, typer.Option(help="Any other than loopback needs a login.")
@@ -31,17 +39,27 @@ def dashboard(
 
     Example: gateaudit dashboard --store .gateaudit --policy bcs --port 8501
     """
+    from gateaudit.audit.baseline import read_baseline
     from gateaudit.audit.loading import load_policy
     from gateaudit.cli.reading import range_of
     from gateaudit.dashboard.launch import serve
     from gateaudit.dashboard.startup import Startup
 
-    load_policy(policy)
+    load_policy(policy, openapi)
+    if baseline:
+        read_baseline(baseline)
     time_range = range_of(narrowing)
-    # A time of day stays as it was typed, since the store's last day may be yet to come.
-    since = cell(time_range.since) if time_range.since else narrowing.since or ""
-    until = cell(time_range.until) if time_range.until else narrowing.until or ""
-    startup = Startup(str(store.absolute()), policy, since, until, tuple(allow_host or ()))
+    startup = Startup(
+        store=str(store.absolute()),
+        policy=policy,
+        openapi=openapi or "",
+        baseline=str(baseline or ""),
+        # A time of day stays as it was typed, since the store's last day may be yet to come.
+        since=time_range.since.isoformat() if time_range.since else narrowing.since or "",
+        until=time_range.until.isoformat() if time_range.until else narrowing.until or "",
+        timezone=narrowing.timezone or "",
+        allow_host=tuple(allow_host or ()),
+    )
     serve(startup, port, address, browser=browser)
 
 
@@ -53,4 +71,6 @@ def demo(port: Port = 8501, browser: Browser = True) -> None:
     from gateaudit.dashboard.launch import serve
     from gateaudit.dashboard.startup import Startup
 
-    serve(Startup(demo=True), port, browser=browser)
+    # What is uploaded to a demo must not end up in a store of the working folder.
+    with tempfile.TemporaryDirectory(prefix="gateaudit-demo-") as store:
+        serve(Startup(store, demo=True), port, browser=browser)

@@ -88,15 +88,22 @@ def walk(directives: Iterable[Directive]) -> Iterator[Directive]:
 
 def parse_nginx(text: str, name: str, error: type[GateauditError]) -> NginxConfig:
     """Reads no file, so every include is missing."""
-    reader = _Reader(Path(name), error, None)
+    reader = _Reader(Path(name), error, None, searches=False)
     return replace(reader.config, directives=reader.parse(_Part(Path(name), text), 0))
 
 
 def read_nginx(
-    paths: Sequence[Path], error: type[GateauditError], read: Read | None = None
+    paths: Sequence[Path],
+    error: type[GateauditError],
+    read: Read | None = None,
+    *,
+    searches: bool = True,
 ) -> NginxConfig:
-    """A config or the output of `nginx -T`, and then any further files that it does not include."""
-    reader = _Reader(paths[0], error, read or (lambda path: read_text(path, error)))
+    """A config or the output of `nginx -T`, and then any further files that it does not include.
+
+    Without `searches`, no folder is looked into, so an include outside such output is missing.
+    """
+    reader = _Reader(paths[0], error, read or (lambda path: read_text(path, error)), searches)
     directives: list[Directive] = []
     for path in paths:
         if not any(path.resolve() == each.resolve() for each in reader.config.files):
@@ -146,8 +153,11 @@ def _words(part: _Part) -> Iterator[_Word]:
 
 
 class _Reader:
-    def __init__(self, main: Path, error: type[GateauditError], read: Read | None) -> None:
+    def __init__(
+        self, main: Path, error: type[GateauditError], read: Read | None, searches: bool
+    ) -> None:
         self.config, self._main, self._error, self._read = NginxConfig(), main, error, read
+        self._searches = searches
         self._dumped: dict[Path, _Part] = {}
         self._budget = iter(range(MAX_VALUES))
 
@@ -204,7 +214,7 @@ class _Reader:
         if self._dumped:
             whole = next(iter(self._dumped)).parent / pattern
             return [part for path, part in self._dumped.items() if path.match(str(whole))]
-        places = list(self._places(pattern)) if self._read else []
+        places = list(self._places(pattern)) if self._searches else []
         for folder, rest in places:
             names = sorted(glob.glob(rest, root_dir=folder))  # noqa: PTH207  It skips dot files.
             if files := [folder / each for each in names if not (folder / each).is_dir()]:

@@ -1,99 +1,71 @@
-"""The controls and the editor that turn today's policy into a candidate."""
+"""The one candidate that every editor changes. The URL holds how it differs from today."""
 
-from typing import Any, cast
+from collections.abc import Callable, Hashable
+from typing import TypeVar, cast
 
 import streamlit as st
 
-from gateaudit.audit.loading import parse_policy
-from gateaudit.core.errors import PolicyError
-from gateaudit.core.units import MAX_COUNT
-from gateaudit.dashboard.context import Context
-from gateaudit.policies.limits import Limit, Override
-from gateaudit.policies.loader import policy_yaml
+from gateaudit.core.errors import GateauditError
+from gateaudit.dashboard import address
+from gateaudit.dashboard.scope import Scope
 from gateaudit.policies.model import Policy
-from gateaudit.replay.algorithms.registry import ALGORITHMS
-from gateaudit.replay.whatif.edits import edit_policy
-from gateaudit.replay.whatif.recommend import with_a_limit
-from gateaudit.replay.whatif.simulate import busiest_limit
-from gateaudit.replay.whatif.study import Study, study
+from gateaudit.reports.questions import candidate as edits
+
+Answer = TypeVar("Answer")
+_FAILURE = "failed edit"
 
 
-def edit(chosen: Context) -> tuple[Policy, Limit]:
-    """The candidate, and the limit that is being worked on."""
-    base = with_a_limit(chosen.snapshot, chosen.policy)
-    by_hand = st.toggle("Edit the YAML")
-    if by_hand:
-        # Only limits are replayed here, and `extends` reaches presets alone: no file is read.
-        text = policy_yaml(base.with_limits(*base.limits, rule_lines={}))
-        written = parse_policy(
-            st.text_area("Policy", text, height=420, label_visibility="collapsed"), "candidate"
-        )
-        base = base.with_limits(
-            *written.limits,
-            identity=written.identity,
-            callers=written.callers,
-            routes=written.routes,
-            client=written.client,
-        )
-    names = [each.name for each in base.quota_limits]
-    if not names:
-        raise PolicyError("the candidate has no limits: add one under `limits`")
-    busiest = busiest_limit(chosen.snapshot, chosen.policy, chosen.caller)
-    name = st.selectbox("Limit", names, names.index(busiest) if busiest in names else 0)
-    if not by_hand:
-        base = _with_overrides(_with_controls(base, base.limit(name)), name, chosen.caller)
-    return base, base.limit(name)
+def of(scope: Scope) -> Policy:
+    """Each policy has its own, so choosing another and coming back loses nothing."""
+    patch = edits.from_link(address.get(address.CANDIDATE)).get(scope.policy.name, {})
+    return edits.patched(scope.policy, patch)
 
 
-def _with_controls(policy: Policy, limit: Limit) -> Policy:
-    own = f"{policy.name}-{limit.name}"
-    if limit.rate is None:
-        return edit_policy(
-            policy,
-            [f"{limit.name}.max={st.number_input('At once', 0, MAX_COUNT, limit.max, key=own)}"],
-        )
-    period = str(limit.rate).partition("/")[2]
-    algorithms = [name for name, each in ALGORITHMS.items() if "rate" in each.keys]
-    changes: dict[str, Any] = {
-        "rate": st.number_input(
-            f"Requests per {period}", 1, MAX_COUNT, limit.quota or 1, key=f"{own}-rate"
-        ),
-        "algorithm": (
-            algorithm := st.selectbox(
-                "Algorithm",
-                algorithms,
-                algorithms.index(limit.algorithm.name),
-                key=f"{own}-algorithm",
-            )
-        ),
-    }
-    picked = ALGORITHMS[algorithm]
-    if "burst" in picked.keys:
-        least, is_same = picked.least_burst, picked == limit.algorithm
-        usual = limit.burst or (picked.default_burst(limit) if is_same else limit.quota)
-        burst = st.number_input("Burst", least, MAX_COUNT, usual, key=f"{own}-{algorithm}-burst")
-        changes |= {"burst": burst} if burst != usual or not is_same else {}
-    if "anchor" in picked.keys:
-        anchors = ["clock", "epoch", *([] if limit.timezone else ["first_request"])]
-        changes["anchor"] = st.selectbox(
-            "Windows start at", anchors, anchors.index(limit.anchor), key=f"{own}-anchor"
-        )
-    return edit_policy(policy, [f"{limit.name}.{key}={value}" for key, value in changes.items()])
+def others(scope: Scope) -> list[str]:
+    """The other policies that have one."""
+    return [e for e in edits.from_link(address.get(address.CANDIDATE)) if e != scope.policy.name]
 
 
-def _with_overrides(policy: Policy, name: str, caller: str) -> Policy:
-    with st.expander("Override for a caller", expanded=bool(caller)):
-        who = st.text_input("Name or fingerprint", caller).strip()
-        quota = st.number_input("Its own limit", 1, MAX_COUNT, None, placeholder="as everyone")
-    if not who or quota is None:
-        return policy
-    own = policy.limit(name).with_quota(quota)
-    return policy.with_override(who, name, Override(rate=own.rate, max=own.max))
+def edit(scope: Scope, change: Callable[[Policy], Policy]) -> None:
+    """For a callback. If the change fails, the candidate stays, and the failure is shown."""
+    today = scope.policy
+    try:
+        changed = edits.without_tokens(scope.whole, today, change(of(scope)))
+        patch = edits.patch_between(today, changed)
+        edits.patched(today, patch)
+    except GateauditError as error:
+        st.session_state[_FAILURE] = str(error)
+        return
+    patches = edits.from_link(address.get(address.CANDIDATE)) | {today.name: patch}
+    address.change(**{address.CANDIDATE: edits.to_link({n: e for n, e in patches.items() if e})})
+    discard_failure()
 
 
-def studied(chosen: Context, policy: Policy) -> Study:
-    """The last candidate is kept, so that opening another tab does not replay it again."""
-    key = (chosen.snapshot, chosen.policy.model_dump_json(), policy.model_dump_json())
-    if st.session_state.get("studied", (None,))[0] != key:
-        st.session_state["studied"] = key, study(chosen.snapshot, policy, chosen.policy)
-    return cast(Study, st.session_state["studied"][1])
+def reset(scope: Scope) -> None:
+    try:
+        patches = edits.from_link(address.get(address.CANDIDATE))
+    except GateauditError:
+        patches = {}
+    patches.pop(scope.policy.name, None)
+    address.change(**{address.CANDIDATE: edits.to_link(patches)})
+    discard_failure()
+
+
+def failure() -> str | None:
+    return st.session_state.get(_FAILURE)
+
+
+def discard_failure() -> None:
+    st.session_state.pop(_FAILURE, None)
+    st.session_state.pop("draft", None)
+
+
+def answer(
+    scope: Scope, question: str, details: Hashable, waiting: str, work: Callable[[], Answer]
+) -> Answer:
+    """Only the latest answer to each question is kept, since a replay holds much memory."""
+    key = scope.snapshot, scope.key, address.get(address.CANDIDATE), details
+    if st.session_state.get(f"answer to {question}", (None,))[0] != key:
+        with st.spinner(waiting):
+            st.session_state[f"answer to {question}"] = key, work()
+    return cast(Answer, st.session_state[f"answer to {question}"][1])

@@ -8,6 +8,7 @@ import secrets
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
@@ -27,6 +28,37 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _COOKIE = "gateaudit"
+_CHECK_PATH = "/_gateaudit"
+_CHECK = b"<script>%s</script>" % (Path(__file__).parent / "proxy_check.js").read_bytes()
+_HINDERS_APPENDING = (b"accept-encoding", b"if-none-match", b"if-modified-since", b"range")
+_UNKNOWN_HOST = """\
+gateaudit does not answer to the host name {host}.
+
+Any website could otherwise point a name of its own at this machine, and read the dashboard.
+To serve it under this name, set a password and allow the name:
+
+    {variable}=... gateaudit dashboard --allow-host {host}
+"""
+_PROXY_LINES = """\
+With nginx, put these lines beside proxy_pass:
+
+    proxy_http_version 1.1;
+    proxy_set_header Host $http_host;
+    proxy_set_header Upgrade $http_upgrade;
+    proxy_set_header Connection "upgrade";
+"""
+_OTHER_ORIGIN = f"""\
+gateaudit refused a request from a page at {{origin}}, since it was addressed to {{authority}}.
+
+A proxy in front of the dashboard must pass on the browser's Host header, with its port.
+{_PROXY_LINES}
+Then start the dashboard with {PASSWORD_VARIABLE} set, and with --allow-host and the proxy's name.
+"""
+_NO_WEBSOCKET = f"""\
+gateaudit could not open its WebSocket.
+
+A proxy in front of the dashboard must pass WebSockets on.
+{_PROXY_LINES}"""
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -50,6 +82,27 @@ def forbid_address_lookups() -> None:
     vars(net_util).update(get_external_ip=lambda: None, get_internal_ip=lambda: None)
 
 
+def _with_proxy_check(send: Send) -> Send:
+    """Appends the script to the app's page. Streamlit has no place for one that runs this early."""
+    is_page = False
+
+    async def send_with_script(message: Message) -> None:
+        nonlocal is_page
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            is_download = "content-disposition" in headers
+            if (
+                is_page := headers.get("content-type", "").startswith("text/html")
+                and not is_download
+            ):
+                del headers["content-length"]
+        elif is_page and not message.get("more_body"):
+            message["body"] = message.get("body", b"") + _CHECK
+        await send(message)
+
+    return send_with_script
+
+
 class Guard:
     """Streamlit checks the Host only on its WebSocket, and lets any local page open that."""
 
@@ -63,23 +116,36 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
 
+        request = HTTPConnection(scope)
+        refusal, is_check = self._refusal(request), scope["path"].endswith(_CHECK_PATH)
+        if scope["type"] == "websocket":
+            if refusal is None and not is_check:
+                return await self._app(scope, receive, send)
+            await receive()
+            if refusal is None:
+                await send({"type": "websocket.accept"})
+            return await send({"type": "websocket.close", "code": 1008 if refusal else 1000})
+        if refusal or is_check:
+            # The check shows this text only if its WebSocket then fails.
+            return await (refusal or PlainTextResponse(_NO_WEBSOCKET))(scope, receive, send)
+        if "text/html" in request.headers.get("accept", ""):
+            scope["headers"] = [e for e in scope["headers"] if e[0] not in _HINDERS_APPENDING]
+            send = _with_proxy_check(send)
+        return await self._app(scope, receive, self._with_headers(request, send))
+
+    def _with_headers(self, request: HTTPConnection, send: Send) -> Send:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
                 if self._password:
                     # Not every browser repeats a password on a WebSocket.
-                    headers.append(
-                        "Set-Cookie", f"{_COOKIE}={self._ticket}; Path=/; HttpOnly; SameSite=Strict"
-                    )
+                    cookie = f"{_COOKIE}={self._ticket}; Path=/; HttpOnly; SameSite=Strict"
+                    is_secure = request.headers.get("x-forwarded-proto") == "https"
+                    headers.append("Set-Cookie", cookie + "; Secure" * is_secure)
             await send(message)
 
-        refusal = self._refusal(HTTPConnection(scope))
-        if refusal is None:
-            return await self._app(scope, receive, send_with_headers)
-        if scope["type"] == "websocket":
-            return await send({"type": "websocket.close", "code": 1008})
-        return await refusal(scope, receive, send)
+        return send_with_headers
 
     def _refusal(self, request: HTTPConnection) -> PlainTextResponse | None:
         authority = request.headers.get("host", "").lower()
@@ -90,7 +156,11 @@ class Guard:
         )
         origin = request.headers.get("origin", f"//{authority}").lower().partition("//")[2]
         if not known or origin != authority:
-            return PlainTextResponse("Unknown host or origin. See --allow-host.", 403)
+            text = _OTHER_ORIGIN if known else _UNKNOWN_HOST
+            names = {"host": host, "origin": origin, "authority": authority}
+            return PlainTextResponse(
+                text.format(**names, variable=PASSWORD_VARIABLE), 403, _HEADERS
+            )
         if self._password and not self._is_logged_in(request):
             return PlainTextResponse(
                 "Log in.", 401, {"WWW-Authenticate": 'Basic realm="gateaudit", charset="UTF-8"'}

@@ -1,78 +1,114 @@
-"""What every page view shares: the navigation, the sidebar, and failures shown as advice."""
+"""What every page view shares: the navigation, the scope, and failures shown as advice."""
 
 import logging
 from pathlib import Path
 
 import duckdb
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from gateaudit.core.errors import GateauditError
-from gateaudit.dashboard import context, stores, widgets
+from gateaudit.dashboard import address, scope_bar, stores, welcome
+from gateaudit.dashboard.parts import blocks, theme
+from gateaudit.dashboard.parts.markup import draw, tag
+from gateaudit.dashboard.scope import Scope
 from gateaudit.dashboard.startup import Startup
 
 REFRESH_S = 3
-_PAGES = {
-    "overview": "Overview",
-    "callers": "Callers",
-    "what_if": "What-if",
+PAGES = {
+    address.HOME: "Overview",
     "findings": "Findings",
+    "callers": "Callers",
+    "routes": "Routes",
+    "what-if": "What-if",
+    "changes": "Changes",
     "warnings": "Warnings",
     "requests": "Requests",
     "data": "Data",
 }
-# Streamlit leaves a quarter of a laptop's screen empty above the page.
-_STYLE = "<style>[data-testid=stMainBlockContainer] { padding: 4.2rem 2rem 2rem; }</style>"
 
 
 def render() -> None:
-    st.set_page_config("gateaudit", layout="wide", initial_sidebar_state=240)
-    st.html(_STYLE)
-    pages = {
-        name: st.Page(
-            Path("views") / f"{name}.py",
+    pages = [
+        st.Page(
+            Path("views") / f"{name.replace('-', '_')}.py",
             title=title,
-            url_path=name.replace("_", "-"),
-            default=name == "overview",
+            url_path=name,
+            default=name == address.HOME,
         )
-        for name, title in _PAGES.items()
-    }
-    page = st.navigation(list(pages.values()), position="top")
-    st.sidebar.header("gateaudit", anchor=False)
+        for name, title in PAGES.items()
+    ]
+    page = st.navigation(pages, position="hidden")
+    st.set_page_config(f"{page.title} · gateaudit", theme.MARK, layout="wide")
+    address.arrive()
+    startup = Startup.current()
+    with st.container(key="frame"):
+        theme.apply()
+        bar = st.empty()
+    _navigation(bar, page.title)
     try:
-        _show(page, pages)
+        # Before the scope is read, so that no data can arrive unnoticed between the two.
+        with st.container(key="watch"):
+            _watch(Path(startup.store), _identity(Path(startup.store)))
+        scope = st.session_state["scope"] = scope_bar.read(startup)
+        # Reading the scope may have put a caller's name in the place of a token.
+        _navigation(bar, page.title)
+        _show(page, scope, startup)
     except GateauditError as error:
-        st.error("This cannot be shown as it stands. The cause:")
-        widgets.lines([str(error)])
+        blocks.failure(error, "This cannot be shown")
+        reset = dict.fromkeys(address.SCOPE, "") | {"sample": address.get("sample")}
+        draw(blocks.button("Start again from all the data", address.link(address.HOME, **reset)))
     except duckdb.Error as error:
         logging.getLogger(__name__).error("a query failed: %s", type(error).__name__)
         stores.forget()
-        st.error(
-            "The store could not be read, perhaps because it was pruned just now. Reload the page."
+        advice = "It may have been pruned just now. Reload the page."
+        blocks.banner("error", "The store could not be read", advice)
+
+
+def _navigation(bar: DeltaGenerator, title: str) -> None:
+    marks = {"what-if": ".edited"} if address.get(address.CANDIDATE) else {}
+    links = (
+        tag(
+            f"a{marks.get(name, '')}",
+            each,
+            href=address.link(name),
+            aria_current="page" if each == title else None,
         )
+        for name, each in PAGES.items()
+    )
+    with bar:
+        draw(tag("nav.bar", tag("span.mark", "gate", tag("b", "audit")), links))
 
 
-def _show(page: st.Page, pages: dict[str, st.Page]) -> None:
-    startup = Startup.current()
-    chosen = st.session_state["context"] = context.choose(startup)
-    if (wanted := st.session_state.pop("next_page", None)) and pages[wanted].title != page.title:
-        st.switch_page(pages[wanted])
-    if not startup.demo:
-        _watch(Path(startup.store), _identity(Path(startup.store)))
-    if chosen is None:
-        from gateaudit.dashboard import welcome
-
+def _show(page: st.Page, scope: Scope | None, startup: Startup) -> None:
+    if scope is None:
         welcome.render(startup)
-    elif chosen.snapshot.requests or page.title == _PAGES["data"]:
+        return
+    scope_bar.draw(scope, startup)
+    if _is_unknown(scope):
+        return
+    if scope.snapshot.requests or page.title == PAGES["data"]:
         page.run()
     else:
-        st.info(
-            "There are no requests in this time range. "
-            "Widen it in the sidebar, or see the Data page."
-        )
+        blocks.heading(page.title, scope.statement)
+        wider = address.link(range="all", since="", until="", caller="", route="")
+        advice = ["Nothing was checked. ", tag("a", "Show all the data", href=wider)]
+        blocks.banner("not_checked", "There are no requests in this scope", advice)
+
+
+def _is_unknown(scope: Scope) -> bool:
+    """Says so, in place of figures that would pass for an all-clear."""
+    for kind, name in (("caller", scope.caller), ("route", scope.route)):
+        if name == scope_bar.UNKNOWN:
+            everyone = tag("a", f"Show all {kind}s", href=address.link(**{kind: ""}))
+            reason = blocks.sentence(scope_bar.why_unknown(kind))
+            blocks.banner("not_checked", f"No such {kind}", [reason, " ", everyone])
+            return True
+    return False
 
 
 def _identity(folder: Path) -> str | None:
-    return stores.snapshot_of(folder).identity if stores.exists(folder) else None
+    return stores.whole(folder).identity if stores.exists(folder) else None
 
 
 @st.fragment(run_every=REFRESH_S)

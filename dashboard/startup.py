@@ -9,14 +9,18 @@ from gateaudit.policies.default_file import default_policy
 from gateaudit.store.schema import DEFAULT_STORE
 
 PASSWORD_VARIABLE = "GATEAUDIT_PASSWORD"
+_TEXTS = ("store", "policy", "openapi", "baseline", "since", "until", "timezone")
 
 
 @dataclass(frozen=True)
 class Startup:
     store: str = str(DEFAULT_STORE)
     policy: str = "default"
+    openapi: str = ""
+    baseline: str = ""
     since: str = ""
     until: str = ""
+    timezone: str = ""
     allow_host: tuple[str, ...] = ()
     demo: bool = False
 
@@ -24,7 +28,7 @@ class Startup:
     def current() -> "Startup":
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         usual = Startup(policy=default_policy())
-        for name in ("store", "policy", "since", "until"):
+        for name in _TEXTS:
             parser.add_argument(
                 f"--{name}",
                 default=os.environ.get(f"GATEAUDIT_{name.upper()}", getattr(usual, name)),
@@ -36,11 +40,8 @@ class Startup:
         return Startup(**found)
 
     def arguments(self) -> list[str]:
-        named = [
-            f"--{name}={getattr(self, name)}" for name in ("store", "policy", "since", "until")
-        ]
         return [
-            *named,
+            *(f"--{name}={getattr(self, name)}" for name in _TEXTS),
             *(f"--allow-host={each}" for each in self.allow_host),
             *["--demo"] * self.demo,
         ]

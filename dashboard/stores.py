@@ -1,4 +1,4 @@
-"""The data that all viewers share: snapshots, samples, policies and audits."""
+"""The snapshots that all viewers share, of the dashboard's own store and of the samples."""
 
 import shutil
 import tempfile
@@ -10,15 +10,17 @@ from typing import IO
 
 import streamlit as st
 
-from gateaudit.audit.loading import load_policy
 from gateaudit.audit.opening import ingest_logs, store_for
-from gateaudit.audit.run import Audit, audit
 from gateaudit.core.errors import InputError
 from gateaudit.core.times import TimeRange
+from gateaudit.dashboard import shelf
 from gateaudit.dashboard.startup import Startup
 from gateaudit.ingest.inputs import LogFile
+from gateaudit.ingest.run import Ingested
 from gateaudit.policies.model import Policy
+from gateaudit.reports.questions.narrowing import narrowed
 from gateaudit.store.manifest import MANIFEST
+from gateaudit.store.plan import ReadOptions
 from gateaudit.store.snapshot import Snapshot
 
 SAMPLES = {
@@ -26,31 +28,29 @@ SAMPLES = {
     "finance-os": "A nightly sync that hits its limit, and a client that hammers after 429",
     "ngensia": "An hour of operation warnings, and a client that repeats its commands",
 }
-# New data means working everything out again, so a large store is reopened less often.
+# New data means working results out again, so a large store is reopened less often.
 _REQUESTS_A_SECOND_OF_PATIENCE = 100_000
 
 
-def _version(folder: Path) -> tuple[int, int] | None:
-    try:
-        status = (folder / MANIFEST).stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns
-
-
 def exists(folder: Path) -> bool:
-    return _version(folder) is not None
+    return (folder / MANIFEST).exists()
 
 
 class _Latest:
     def __init__(self, folder: Path) -> None:
-        readable = store_for([load_policy(Startup.current().policy)], folder)
-        self.folder, self.version, self.opened = folder, _version(folder), time.monotonic()
+        self._policy = shelf.started_policy(Startup.current())
+        readable = store_for([self._policy], folder)
+        self._manifest, self._opened = folder / MANIFEST, time.monotonic()
+        self._stamp = shelf.stamp(self._manifest)
         self.snapshot = Snapshot(readable)
 
     def is_current(self) -> bool:
+        """A policy that was edited may mask more."""
+        if self._policy is not shelf.started_policy(Startup.current()):
+            return False
         patience_s = self.snapshot.requests // _REQUESTS_A_SECOND_OF_PATIENCE
-        return time.monotonic() - self.opened < patience_s or self.version == _version(self.folder)
+        is_recent = time.monotonic() - self._opened < patience_s
+        return is_recent or self._stamp == shelf.stamp(self._manifest)
 
 
 @st.cache_resource(max_entries=4, show_spinner="Opening the store…", validate=_Latest.is_current)
@@ -58,39 +58,47 @@ def _latest(folder: str) -> _Latest:
     return _Latest(Path(folder))
 
 
+def whole(folder: Path) -> Snapshot:
+    return _latest(str(folder.absolute())).snapshot
+
+
 @st.cache_resource(max_entries=4, show_spinner=False)
-def _narrowed(
-    _whole: Snapshot, identity: str, span: tuple[int, int], _time_range: TimeRange
-) -> Snapshot:
-    return Snapshot(_whole.folder, _time_range, _whole.manifest)
+def _within(_whole: Snapshot, _time_range: TimeRange, key: str) -> Snapshot:
+    return Snapshot(_whole.folder, _time_range, _whole.manifest, verify=bool(_whole.damaged))
 
 
-def snapshot_of(folder: Path, time_range: TimeRange | None = None) -> Snapshot:
-    whole = _latest(str(folder.absolute())).snapshot
-    time_range = time_range and time_range.dated(whole.extent.last_us)
-    return (
-        _narrowed(whole, whole.identity, time_range.span, time_range)
-        if time_range and time_range != TimeRange()
-        else whole
-    )
+def within(everything: Snapshot, time_range: TimeRange) -> Snapshot:
+    if time_range == TimeRange() and str(time_range.zone) == "UTC":
+        return everything
+    return _within(everything, time_range, _key(everything, time_range))
+
+
+@st.cache_resource(max_entries=6, show_spinner=False)
+def _only(_in_range: Snapshot, _policy: Policy, caller: str, route: str, key: str) -> Snapshot:
+    return narrowed(_in_range, _policy, caller, route)
+
+
+def only(in_range: Snapshot, policy: Policy, caller: str, route: str) -> Snapshot:
+    if not (caller or route):
+        return in_range
+    key = _key(in_range, in_range.time_range) + policy.limits_key
+    return _only(in_range, policy, caller, route, key)
+
+
+def _key(snapshot: Snapshot, time_range: TimeRange) -> str:
+    return f"{snapshot.identity} {time_range.span} {time_range.zone}"
 
 
 def forget() -> None:
-    _latest.clear()
-    _narrowed.clear()
-
-
-def audit_of(snapshot: Snapshot, policy: Policy) -> Audit:
-    with st.spinner("Checking the rules…"):
-        key = ("audit", policy.name, policy.model_dump_json(), time.strftime("%F", time.gmtime()))
-        return snapshot.memo.get(key, lambda: audit(snapshot, policy))
+    for each in (_latest, _within, _only):
+        each.clear()
 
 
 @st.cache_resource(show_spinner="Loading the sample…")
 def _sample(name: str) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory(prefix="gateaudit-sample-")
     log = str(files("gateaudit.sample_logs") / f"{name}.jsonl.gz")
-    ingest_logs([LogFile(log, named=True, shown_as=f"sample_logs/{name}.jsonl.gz")], folder.name)
+    ingest_logs([LogFile(log, named=True, shown_as=f"{name}.jsonl.gz")], folder.name)
     return folder
 
 
@@ -99,14 +107,19 @@ def sample_store(name: str) -> Path:
     return Path(_sample(name).name)
 
 
-def ingest_uploads(uploads: Sequence[IO[bytes]], folder: Path, policy: Policy) -> None:
-    """Detection only: a `--log-format` from a viewer could name a file on the server."""
+def ingest_uploads(
+    uploads: Sequence[IO[bytes]], folder: Path, policies: Sequence[Policy], options: ReadOptions
+) -> Ingested:
     with tempfile.TemporaryDirectory(prefix="gateaudit-upload-") as scratch:
         logs = []
         for number, upload in enumerate(uploads):
             path = Path(scratch) / str(number)
+            upload.seek(0)
             with path.open("wb") as file:
                 shutil.copyfileobj(upload, file)
             logs.append(LogFile(str(path), named=True, shown_as=upload.name))
-        if not ingest_logs(logs, folder, policies=[policy]).sources:
-            raise InputError("the upload holds no requests")
+        ingested = ingest_logs(logs, folder, policies=policies, options=options)
+    _latest.clear()
+    if not ingested.sources:
+        raise InputError("; ".join(["the upload holds no requests", *ingested.notes]))
+    return ingested

@@ -17,12 +17,13 @@ from gateaudit.reports.document import Percent, cell, counted
 from gateaudit.reports.escaping import printable
 from gateaudit.reports.palette import COLOURS
 from gateaudit.reports.questions.findings import callers_affected, callers_by_finding, trends
+from gateaudit.reports.questions.sources import rejected
 from gateaudit.reports.questions.traffic import timeline, totals
 from gateaudit.reports.store import extent_line
 from gateaudit.reports.wording import listing
-from gateaudit.store.health import health_of
 
 _BUCKETS, _MOST_CALLERS, _MOST_NAMED, _MOST_IN_SHORT = 96, 25, 5, 3
+_MOST_REJECTED = 50
 _MEANINGS: dict[Outcome, tuple[str, str]] = {
     "Failed": ("error", "The logs show problems that need to be fixed."),
     "Not proved": ("not_checked", "The logs hold too little to show that all is well."),
@@ -61,7 +62,8 @@ def to_html(audit: Audit) -> str:
         callers=callers,
         reached=callers_by_finding(audit, _MOST_NAMED),
         operations=audit.operations,
-        rejected=health_of(audit.snapshot).rejected,
+        rejected=rejected(view),
+        most_rejected=_MOST_REJECTED,
         extent=extent_line(audit.snapshot),
         traffic=timeline(view, _BUCKETS, latency=False).to_pylist(),
         trends=trends(audit, _BUCKETS),

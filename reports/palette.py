@@ -1,26 +1,17 @@
 """One meaning for each colour, everywhere.
 
-The hues are from Okabe and Ito's set for colour-blind readers, and hold on light and dark.
+The hues follow Okabe and Ito's set for colour-blind readers, and hold on light and dark.
 """
 
-BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE, GREY = (
-    "#2b83c6",
-    "#56b4e9",
-    "#009e73",
-    "#e69f00",
-    "#d55e00",
-    "#cc79a7",
-    "#8a939d",
-)
-
 COLOURS = {
-    "requests": BLUE,
-    "refused": ORANGE,
-    "simulated": PURPLE,
-    "error": VERMILION,
-    "warning": ORANGE,
-    "info": SKY,
-    "pass": GREEN,
-    "not_checked": GREY,
-    "reference": GREY,
+    "requests": "#2b83c6",
+    "refused": "#c2489a",
+    "delayed": "#8670d8",
+    "error": "#d9480f",
+    "warning": "#e69f00",
+    "info": "#56b4e9",
+    "pass": "#009e73",
+    "not_checked": "#8a939d",
+    "reference": "#8a939d",
 }
+"""`refused` is also that of use beyond a limit."""

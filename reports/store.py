@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
 
-from gateaudit.core.sql import Row
 from gateaudit.core.times import from_us
-from gateaudit.core.units import SECOND, format_duration
+from gateaudit.core.units import SECOND
 from gateaudit.ingest.run import Ingested
 from gateaudit.reports.document import Block, Heading, Item, Table, counted
 from gateaudit.reports.wording import stretch
@@ -33,28 +32,6 @@ def lacks(snapshot: Snapshot) -> list[str]:
     if any(each.resolution_us >= SECOND for each in snapshot.traits):
         found.append("times in milliseconds, to tell which requests a limit refuses")
     return found
-
-
-def source_rows(snapshot: Snapshot, most: int) -> list[Row]:
-    """The latest sources."""
-    rows = []
-    for source in snapshot.sources[::-1][:most]:
-        count, first, last = snapshot.spans.get(source.number, (0, 0, 0))
-        times = {
-            "first_seen": from_us(first) if count else None,
-            "last_seen": from_us(last) if count else None,
-        }
-        resolution = format_duration(source.traits.resolution_us) if count else None
-        rows.append(
-            {
-                "file": source.file,
-                "format": source.format,
-                "requests": count,
-                **times,
-                "resolution": resolution,
-            }
-        )
-    return rows
 
 
 def extent_line(snapshot: Snapshot, zone: tzinfo = UTC) -> str:

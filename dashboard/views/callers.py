@@ -1,98 +1,86 @@
-"""Consumption by token: everyone, or one caller."""
+"""Who uses how much: everyone, or one caller."""
+
+from typing import Any
 
 import streamlit as st
 
-from gateaudit.dashboard import context, widgets
-from gateaudit.reports import figures
-from gateaudit.reports.document import Percent, cell
-from gateaudit.reports.questions import lookup
-from gateaudit.reports.questions.usage import Usage
+from gateaudit.dashboard import address, scope, scope_bar
+from gateaudit.dashboard.parts import blocks, controls
+from gateaudit.dashboard.parts.markup import tag
+from gateaudit.dashboard.parts.tables import Table
+from gateaudit.dashboard.sections import billing, caller
+from gateaudit.reports.document import counted
 
-LISTED, IN_HEAT_MAP, MOST_RETRIES = 500, 25, 2000
-chosen = context.current()
-with st.spinner("Replaying…"):
-    usage = Usage.of(chosen.everyone)
+IN_HEAT_MAP, BUCKETS = 20, 60
+chosen = scope.current()
 
 
-def everyone() -> None:
-    st.title("Consumption by token", anchor=False)
-    search = st.text_input(
-        "Search",
-        placeholder="name, fingerprint, address or tier",
-        type="search",
-        label_visibility="collapsed",
-    )
-    callers = usage.callers(LISTED, search)
-    labels = {"name": "caller", "quota": "allows", "refused": "429s"}
-    widgets.table(callers, "callers", widgets.open_caller, labels=labels)
-    st.caption(
-        f"{len(callers):,} of {usage.count:,}. Peak is the fullest window, "
-        "refused attempts included. Click a row for more."
-    )
-    if chosen.snapshot.columns.isdisjoint({"caller"}):
-        st.info(
-            "This log names no callers, so addresses stand in. "
-            "Log the API key or the consumer's name."
+def search_for(text: str) -> None:
+    """A part of a name narrows the list. Anything else may be a token, and opens its caller."""
+    if chosen.usage.callers(text.strip()).total:
+        address.change(search=text.strip())
+    else:
+        address.change(
+            search="", caller=scope_bar.named("caller", text, chosen.policy, chosen.whole)
         )
-    st.subheader("The fullest window over time", anchor=False)
-    names = usage.callers(IN_HEAT_MAP)["name"].to_pylist()
-    figure = figures.heat_map(usage.heat(IN_HEAT_MAP, 60), names, chosen.span)
-    widgets.chart(
-        figure,
-        "heat",
-        lambda selection: widgets.open_caller({"name": names[selection.points[0]["y"]]}),
-    )
 
 
-def one(name: str) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.title("Caller", anchor=False, width="content")
-        st.code(name, language=None, width="content")
-        st.space("stretch")
-        st.button("Try another limit", on_click=widgets.open_page, args=["what_if"], type="primary")
-        st.button("Its requests", on_click=widgets.open_page, args=["requests"])
-        st.button(
-            "All callers", on_click=widgets.open_page, args=["callers"], kwargs={"caller": ""}
-        )
-    if (caller := usage.caller(name)) is None:
-        st.info(
-            "No caller has this name in this time range. Choose one from the list of all callers."
-        )
-        return
-    of_limit = f" of {caller['quota']:,}" if caller["quota"] is not None else " a minute"
-    peak_label = (
-        f"Peak use ({Percent(caller['peak_share'])})" if caller["peak_share"] else "Peak use"
-    )
-    widgets.metrics(
-        {
-            "Requests": cell(caller["requests"]),
-            "Logged 429s": cell(caller["refused"]),
-            peak_label: f"{caller['peak']:,}{of_limit}",
-        }
-    )
-    for limit, windows in usage.windows(name, 400).items():
-        widgets.lines([f"Use in each window: {limit}"])
-        widgets.chart(figures.use_of_limit(windows), f"use-{limit}")
-    left, right = st.columns([2, 3])
-    with left:
-        st.subheader("Routes", anchor=False)
-        widgets.table(
-            lookup.routes(chosen.view, 50),
-            "routes",
-            lambda row: widgets.open_page("requests", route=row["route"] or "", find=""),
-        )
-    with right:
-        st.subheader("Retries after a refusal", anchor=False)
-        if len(timeline := lookup.retry_timeline(chosen.view, MOST_RETRIES)):
-            widgets.chart(figures.retries(timeline), "retries")
-            widgets.csv_download(
-                "Download the timeline for this customer", "retries.csv", timeline.to_reader
+def use_of_limits() -> None:
+    usage = chosen.usage
+    if usage.unchecked:
+        lack = f"{counted(usage.unchecked, 'request')} cannot be set against a limit"
+        blocks.caveats([f"{lack}: the log lacks what the limit counts by"])
+    with blocks.card("callers"):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            blocks.subheading(
+                "Peak use", "The fullest that each caller's counter got, with refused attempts"
             )
+            controls.text(
+                "Search",
+                address.get("search"),
+                search_for,
+                placeholder="Name, tier, address or token",
+                label_visibility="collapsed",
+                width=260,
+            )
+        listing = usage.callers(address.get("search"))
+        columns = {"caller": "Caller", "tier": "Tier", "limit": "Limit", "peak": "Fullest window"}
+        columns |= {
+            "peak_share": "Use",
+            "requests": "Requests",
+            "refused": "Refused",
+            "trend": "Over time",
+        }
+        if listing.total:
+            Table("callers", columns).page(listing, 10)
         else:
-            st.write("This caller was never refused.")
+            blocks.note("No caller in this scope fits the search.")
+        if "caller" not in chosen.snapshot.columns and not chosen.policy.identity.caller:
+            blocks.note(
+                "These logs name no callers, so addresses stand in. Log the API key or its name."
+            )
+    names = [each["caller"] for each in usage.callers().rows(IN_HEAT_MAP)]
+
+    def open_caller(selection: Any) -> None:
+        for point in selection.points[:1]:
+            address.change(caller=names[point["y"]])
+
+    part = f"The {len(names)} nearest their limits, of {usage.callers().total:,}. "
+    aside = part * (len(names) < usage.callers().total) + "Click a square for its caller"
+    with blocks.card("heat", "The fullest window over time", aside):
+        rows = usage.heat(IN_HEAT_MAP, BUCKETS).to_pylist()
+        controls.chart(chosen.charts.heat_map(rows, names, BUCKETS), "heat", open_caller)
 
 
 if chosen.caller:
-    one(chosen.caller)
+    everyone = tag("a", "Callers", href=address.link("callers", caller=""))
+    with blocks.heading(chosen.caller, chosen.statement, everyone):
+        pages = {"Findings": "findings", "Requests": "requests", "Try another limit": "what-if"}
+        blocks.buttons({label: address.link(page) for label, page in pages.items()})
+    caller.render(chosen)
 else:
-    everyone()
+    blocks.heading("Callers", chosen.statement)
+    if blocks.tabs({"limits": "Use of limits", "usage": "Usage by day or month"}) == "limits":
+        use_of_limits()
+    else:
+        billing.render(chosen)

@@ -1,57 +1,84 @@
-"""The audit's findings, down to their requests."""
+"""The audit's findings, each with whom it reached and its evidence."""
 
 import streamlit as st
 
-from gateaudit.dashboard import context, widgets
-from gateaudit.policies.rule_settings import SEVERITIES
-from gateaudit.reports import figures
-from gateaudit.reports.audit import details, headline
+from gateaudit.audit.new_baseline import baseline_text, gaps_to_accept
+from gateaudit.core.sql import Row
+from gateaudit.dashboard import address, scope, words
+from gateaudit.dashboard.parts import blocks, controls
+from gateaudit.dashboard.parts.markup import Content, tag
+from gateaudit.dashboard.parts.tables import Table
+from gateaudit.dashboard.sections import finding
+from gateaudit.reports import briefing
 from gateaudit.reports.html import to_html
-from gateaudit.reports.questions.findings import narrowed, requests_of, trends
-from gateaudit.reports.questions.traffic import timeline
+from gateaudit.reports.questions.triage import NEWS, OPEN
 
-BUCKETS = 100
-chosen = context.current()
-audit = chosen.audit
-with st.container(horizontal=True, vertical_alignment="center"):
-    st.title("Findings", anchor=False)
-    st.download_button(
-        "Download the HTML report",
-        lambda: to_html(audit),
-        "audit.html",
-        "text/html",
-        on_click="ignore",
+SHOWN = {"": "All findings", "open": "Only open", "new": "Only new"}
+STANDINGS = {"": (), "open": OPEN, "new": NEWS}
+chosen = scope.current()
+actions = blocks.heading("Findings", chosen.statement)
+triage = chosen.triage
+audit = triage.audit
+with actions:
+    controls.download("HTML report", "audit.html", lambda: to_html(audit))
+    controls.download(
+        "Baseline",
+        "baseline.json",
+        lambda: baseline_text(audit, gaps_to_accept(audit)),
+        disabled=chosen.is_narrowed,
+        help="The findings and gaps of this time range. A baseline is of all callers and routes.",
     )
-st.caption(audit.verdict.headline)
-by_rule, by_severity, by_side = st.columns(3)
-findings = narrowed(
-    audit,
-    rules=by_rule.multiselect(
-        "Rule", sorted({each.rule for each in audit.findings}), placeholder="any"
-    ),
-    severities=by_severity.multiselect("Severity", SEVERITIES[::-1], placeholder="any"),
-    sides=by_side.multiselect("Whose fault", ["server", "client"], placeholder="either"),
-    caller=chosen.caller,
-)
-if not findings:
-    st.info(
-        "No finding fits these choices."
-        if audit.findings
-        else "There are no findings. The Data page shows how much each rule could check."
-    )
+if not triage.findings().total:
+    blocks.conclusion(briefing.verdict(triage))
+    blocks.buttons({"See what each rule could check": address.link("data", tab="coverage")})
     st.stop()
 
-widgets.findings_table(findings, "findings")
-finding = next(
-    (each for each in findings if each.fingerprint == st.session_state.get("finding")), findings[0]
-)
-with st.container(border=True):
-    st.subheader("Evidence", anchor=False)
-    widgets.lines(
-        [f"{finding.title}: {headline(finding)}", details(finding)[0], f"Fix: {finding.remedy}"]
-    )
-    hits = trends(audit, BUCKETS)[finding.fingerprint]
-    widgets.chart(
-        figures.trend(timeline(chosen.everyone, BUCKETS), hits, finding.severity), "trend"
-    )
-    widgets.table(requests_of(audit, finding, 200), "hits", widgets.open_request, most_rows=6)
+
+def title_of(row: Row) -> Content:
+    is_open = row["standing"] in OPEN
+    return [
+        blocks.badge(row["severity"] if is_open else "plain", words.SEVERITIES[row["severity"]]),
+        tag("span.standing", words.STANDINGS[row["standing"]]),
+        tag("strong.below", row["title"]),
+        tag("span.soft.below", triage.headline(row)),
+    ]
+
+
+left, right = st.columns([1, 2])
+with left, blocks.card("findings"):
+    rules = {"": "Any rule", **triage.titles(address.get("rule"))}
+    sides = {"": "Anyone's fault", "server": "The server's", "client": "A client's"}
+    with st.container(key="filters"):
+        shown = controls.choice("Show", "show", SHOWN, label_visibility="collapsed")
+        severities = {"": "Any severity", **words.SEVERITIES}
+        listing = triage.findings(
+            severity=controls.choice(
+                "Severity", "severity", severities, label_visibility="collapsed"
+            ),
+            rule=controls.choice("Rule", "rule", rules, label_visibility="collapsed"),
+            side=controls.choice("Whose fault", "side", sides, label_visibility="collapsed"),
+            standings=STANDINGS[shown],
+        )
+    asked = address.get("finding")
+    selected = triage.finding(asked) if asked else next(iter(listing.rows(1)), None)
+    if listing.total:
+        page = "findings" + address.PAGING
+        Table(
+            "findings",
+            {"title": "Finding", "requests": "Requests"},
+            {
+                "title": lambda row: address.link(
+                    finding=row["reference"], **{page: address.get(page)}
+                )
+            },
+            {"title": title_of},
+            selected["reference"] if selected else None,
+        ).page(listing, 6)
+    else:
+        blocks.note(f"None of the {triage.findings().total:,} findings fits these choices.")
+with right:
+    if selected:
+        finding.render(chosen, triage, selected)
+    elif asked:
+        advice = "It may lie outside this time range, caller or route, or under another policy."
+        blocks.banner("not_checked", "That finding is not in this scope", advice)

@@ -23,14 +23,21 @@ class UnknownConfigError(PolicyError):
 
 
 def import_config(
-    paths: Sequence[Path], server: str | None = None, read: Read | None = None
+    paths: Sequence[Path],
+    server: str | None = None,
+    read: Read | None = None,
+    *,
+    searches: bool = True,
 ) -> Imported:
-    """The first file tells the gateway. `server` is a name or a port, for a log of that alone."""
+    """The first file tells the gateway. `server` is a name or a port, for a log of that alone.
+
+    Without `searches`, no folder is searched for the files that a config includes.
+    """
     reader = cache(read or (lambda path: read_text(path, PolicyError)))
     text = reader(paths[0])
     is_dump = "\n# configuration file " in text
     if is_nginx(text) and (is_dump or not _is_structured(text)):
-        imported = import_nginx(paths, reader, server)
+        imported = import_nginx(paths, reader, server, searches)
     elif is_haproxy(text) and not _is_structured(text):
         imported = import_haproxy(paths, reader)
     else:

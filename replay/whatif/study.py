@@ -85,7 +85,7 @@ def study(
         if before and unchanged and before.policy.name == policy.name
         else simulate(snapshot, policy)
     )
-    plan = compare(_as_enforced(before, policy), simulation) if before else None
+    plan = compare(as_enforced(before, policy), simulation) if before else None
     return Study(
         simulation,
         before or simulation,
@@ -97,7 +97,7 @@ def study(
     )
 
 
-def _as_enforced(before: Simulation, policy: Policy) -> Simulation:
+def as_enforced(before: Simulation, policy: Policy) -> Simulation:
     """A dry run refused nobody, so all its refusals are new once it is enforced."""
     still_dry = {each.name for each in policy.active_limits if each.dry_run}
     limits = [each for each in before.policy.limits if not each.dry_run or each.name in still_dry]

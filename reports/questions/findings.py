@@ -1,47 +1,11 @@
-"""A finding over time, and its requests."""
+"""Findings over time, and the callers that they reach."""
 
-from collections.abc import Collection
-
-import pyarrow as pa
-
-from gateaudit.audit.findings import IDENTITY, Finding
+from gateaudit.audit.findings import IDENTITY
 from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.run import Audit
-from gateaudit.core.sql import Row, all_of, column
+from gateaudit.core.sql import Row, column
 from gateaudit.policies.view import View
-from gateaudit.reports.questions.lookup import listed
 from gateaudit.reports.questions.traffic import grid
-
-
-def narrowed(
-    audit: Audit,
-    *,
-    rules: Collection[str],
-    severities: Collection[str],
-    sides: Collection[str],
-    caller: str,
-) -> list[Finding]:
-    """An empty choice keeps all. With a caller, the findings that any of its requests is in."""
-    findings = [
-        each
-        for each in audit.findings
-        if all(
-            not wanted or own in wanted
-            for own, wanted in ((each.rule, rules), (each.severity, severities), (each.side, sides))
-        )
-    ]
-    if not caller:
-        return findings
-    view = View(audit.snapshot, audit.policy).of_caller(caller)
-    own = view.remembered(
-        f"SELECT DISTINCT {', '.join(IDENTITY)} FROM {audit.hits} SEMI JOIN {view} USING (id)"
-    )
-    keys = {tuple(row.values()) for row in own.to_pylist()}
-    return [each for each in findings if _identity(each) in keys]
-
-
-def _identity(finding: Finding) -> tuple[str, ...]:
-    return tuple(getattr(finding, each) or "" for each in IDENTITY)
 
 
 def trends(audit: Audit, most: int) -> dict[str, list[int]]:
@@ -60,12 +24,6 @@ def trends(audit: Audit, most: int) -> dict[str, list[int]]:
     for row in counts.to_pylist():
         found[row["fingerprint"]][row["bucket"]] = row["hits"]
     return found
-
-
-def requests_of(audit: Audit, finding: Finding, most: int) -> pa.Table:
-    own = all_of(column(n).eq(each) for n, each in zip(IDENTITY, _identity(finding), strict=True))
-    ids = f"SELECT id, evidence FROM {audit.hits} WHERE {own} ORDER BY time_us, id LIMIT {most}"
-    return listed(View(audit.snapshot, audit.policy), ids, ", evidence")
 
 
 def callers_affected(audit: Audit, most: int) -> list[Row]:

@@ -27,12 +27,7 @@ def summary(snapshot: Snapshot, policy: Policy, reading: Sequence[str] = ()) -> 
     by_status = database.rows(
         f"SELECT status, refused_by, {counts} FROM {view} GROUP BY ALL ORDER BY status"
     )
-    callers = database.table_of(
-        "by_caller",
-        f"SELECT name AS caller, count(caller) = 0 AND name <> {literal(NO_NAME)} AS is_address, "
-        f"{counts} FROM {view} GROUP BY name",
-    )
-    routes = _routes(view)
+    callers, routes = caller_traffic(view), route_traffic(view)
     sizes = [each["bytes"] for each in by_status if each["bytes"] is not None]
     found = SummaryResult.model_validate(
         {
@@ -65,14 +60,31 @@ def summary(snapshot: Snapshot, policy: Policy, reading: Sequence[str] = ()) -> 
     return found.model_copy(update={"notices": noticed})
 
 
-def _routes(view: View) -> Table:
-    counted = view.database.table_of(
-        "by_route", f"SELECT method, route, {outcome_counts(view)} FROM {view} GROUP BY ALL"
+def caller_traffic(view: View) -> Table:
+    query = (
+        f"SELECT name AS caller, count(caller) = 0 AND name <> {literal(NO_NAME)} AS is_address, "
+        f"{outcome_counts(view)} FROM {view} GROUP BY name"
     )
+    return _shared(view, "by_caller", query)
+
+
+def route_counts(view: View) -> Table:
+    query = f"SELECT method, route, {outcome_counts(view)} FROM {view} GROUP BY ALL"
+    return _shared(view, "by_route", query)
+
+
+def _shared(view: View, purpose: str, query: str) -> Table:
+    return view.snapshot.memo.get((purpose, query), lambda: view.database.table_of(purpose, query))
+
+
+def route_traffic(view: View) -> Table:
+    """The counts, with the latency of each route that has enough requests."""
+    counted = route_counts(view)
     # A connection that was upgraded lasts as long as its client likes.
     is_timed = outcomes(view)["served"] & (view["status"] >= 200) & (view["duration_ms"] >= 0)
     same_route = "own.method IS NOT DISTINCT FROM {0}.method AND own.route = {0}.route"
-    return view.database.table_of(
+    return _shared(
+        view,
         "timed_routes",
         f"""
         WITH busy AS (

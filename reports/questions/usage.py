@@ -5,18 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from gateaudit.core.buckets import width_us
 from gateaudit.core.sql import Row, list_of, literal, private
 from gateaudit.core.units import MINUTE
 from gateaudit.policies.view import NO_NAME, View
-from gateaudit.replay.binding import Binding, bind
+from gateaudit.replay.binding import Binding, bind, unchecked_subjects
 from gateaudit.replay.limiter import Limiter
 from gateaudit.replay.meter import Meter
 from gateaudit.replay.traffic import REFUSED, Batch, Traffic
+from gateaudit.reports.questions.listing import Listing
 from gateaudit.reports.questions.traffic import grid
 
 TREND_BUCKETS = 24
 _NO_LIMIT = -1
+_NEAREST_FIRST = "peak_share DESC NULLS LAST, peak DESC, caller"
 _USED = f"if(limit_position = {_NO_LIMIT}, sum(used), max(used))"
 _USE_COLUMNS = dict.fromkeys(
     ("client", "limit_position", "counter", "quota", "window_us", "used", "refused", "simulated"),
@@ -34,7 +35,9 @@ class Usage:
     def __init__(self, view: View) -> None:
         self._view, database, policy = view, view.database, view.policy
         traffic = Traffic.for_limits(view, policy.active_limits)
-        bindings = [each for each in bind(traffic, policy) if each.limit.rate]
+        bindings = bind(traffic, policy)
+        self.unchecked = int(traffic.counted[unchecked_subjects(traffic, bindings)].sum())
+        """Requests that a limit may apply to, but of which the log lacks what it reads."""
         parts = database.empty_table("uses_by_batch", _USE_COLUMNS)
         for table in _uses(traffic, bindings, view):
             parts.append(
@@ -86,31 +89,28 @@ class Usage:
                 SELECT name, time_us // {width} AS bucket, count(*) AS requests, max(tier) AS tier,
                     count(*) FILTER ({view.refused}) AS refused FROM {view} GROUP BY 1, 2
             )
-            SELECT name, tier, ({names})[nullif(limit_position, {_NO_LIMIT}) + 1] AS "limit",
-                quota, peak, peak / nullif(quota, 0) AS peak_share, requests, refused, trend,
+            SELECT name AS caller, tier,
+                ({names})[nullif(limit_position, {_NO_LIMIT}) + 1] AS "limit",
+                quota, peak, peak / if(quota = 0, 1, quota) AS peak_share, requests, refused, trend,
                 {first} AS first, {last} AS last
             FROM (
                 SELECT name, max(tier) AS tier, sum(requests)::BIGINT AS requests,
                     sum(refused)::BIGINT AS refused, map(list(bucket), list(requests)) AS trend
                 FROM buckets GROUP BY name
-            ) JOIN peaks USING (name) ORDER BY peak_share DESC NULLS LAST, peak DESC, name
+            ) JOIN peaks USING (name) ORDER BY {_NEAREST_FIRST}
         """
 
-    @property
-    def count(self) -> int:
-        return int(self._view.remembered(f"SELECT count(*) FROM {self._callers}")[0][0].as_py())
-
-    def callers(self, most: int, search: str = "") -> pa.Table:
-        """The nearest to their limits first."""
+    def callers(self, search: str = "") -> Listing:
+        """The nearest to their limits first. `search` is a part of a name or a tier."""
         trend = "list_transform(range(first, last + 1), lambda bucket: coalesce(trend[bucket], 0))"
-        return self._view.database.arrow(
-            f"SELECT * EXCLUDE (first, last) REPLACE ({trend} AS trend) FROM (FROM {self._callers} "
-            f"WHERE contains(lower(name || ' ' || coalesce(tier, '')), {literal(search.lower())}) "
-            f"LIMIT {most})"
+        query = (
+            f"SELECT * EXCLUDE (first, last) REPLACE ({trend} AS trend) FROM {self._callers} "
+            f"WHERE contains(lower(caller || ' ' || coalesce(tier, '')), {private(search.lower())})"
         )
+        return Listing(self._view, query, _NEAREST_FIRST, self)
 
     def caller(self, name: str) -> Row | None:
-        found = self._view.database.rows(f"FROM {self._callers} WHERE name = {literal(name)}")
+        found = self._view.database.rows(f"FROM {self._callers} WHERE caller = {private(name)}")
         return found[0] if found else None
 
     def heat(self, callers: int, buckets: int) -> pa.Table:
@@ -120,32 +120,32 @@ class Usage:
             f"""
             SELECT name, make_timestamptz(window_us // {width} * {width}) AS time,
                 max(used) AS peak,
-                max(used / nullif(quota, 0)) AS peak_share
+                max(used / if(quota = 0, 1, quota)) AS peak_share
             FROM {self._windows} JOIN {self._names} USING (client)
-            WHERE name IN (SELECT name FROM {self._callers} LIMIT {callers}) GROUP BY ALL
-            ORDER BY time
+            WHERE name IN (
+                SELECT caller FROM {self._callers} ORDER BY {_NEAREST_FIRST} LIMIT {callers}
+            )
+            GROUP BY ALL ORDER BY time
             """
         )
 
-    def windows(self, name: str, most: int) -> dict[str, pa.Table]:
-        """For each limit, the caller's windows. Where they are too many, each bucket's fullest."""
-        snapshot = self._view.snapshot
-        own = f"client IN (SELECT client FROM {self._names} WHERE name = {private(name)})"
-        found = {}
-        for row in snapshot.database.rows(
-            "SELECT limit_position, count(*) AS windows, "
-            "max(window_us) - min(window_us) AS span_us "
-            f"FROM {self._windows} WHERE {own} GROUP BY 1 ORDER BY sum(used) DESC, 1"
+    def windows(self, most: int) -> dict[str, list[Row]]:
+        """For each limit, at most that many buckets: the fullest window, and all the refusals."""
+        database, found = self._view.database, {}
+        for row in database.rows(
+            f"SELECT limit_position FROM {self._windows} GROUP BY 1 ORDER BY sum(used) DESC, 1"
         ):
             limit = self._limits.get(row["limit_position"])
-            period = limit.period_us if limit else MINUTE
-            width = width_us(row["span_us"], most) if row["windows"] > most else 1
-            found[limit.name if limit else "no limit"] = snapshot.database.arrow(
+            period = (limit and limit.period_us) or MINUTE
+            width = max(period, grid(self._view, most)[0])
+            step = width if width > period else 1
+            found[limit.name if limit else ""] = database.rows(
                 f"""
-                SELECT make_timestamptz(arg_max(window_us, used)) AS time, max(used) AS used,
-                    max(quota) AS quota, max(refused) AS refused, max(simulated) AS simulated,
-                    {max(period, row["span_us"] // most)} AS width_us
-                FROM {self._windows} WHERE {own} AND limit_position = {row["limit_position"]}
+                SELECT make_timestamptz(min(window_us) // {step} * {step}) AS time, unnest(arg_max(
+                        struct_pack(used, quota), (coalesce(used / (quota + 1e-9), -1), used))),
+                    sum(refused)::BIGINT AS refused, sum(simulated)::BIGINT AS simulated,
+                    {width} AS width_us
+                FROM {self._windows} WHERE limit_position = {row["limit_position"]}
                 GROUP BY window_us // {width} ORDER BY time
                 """
             )

@@ -171,7 +171,7 @@ def _refusing(everyone: View, is_own: Sql, during: Sql, until_us: int) -> list[R
         limit, use = moment.limit_of(binding), moment.use_of(binding)
         row |= {
             "settings": limit.describe(),
-            "allows": _in_words(limit),
+            "allows": in_words(limit),
             "first_refusal": from_us(int(moment.request.time_us[0])),
             "capacity": use.capacity,
             "used": use.used,
@@ -197,7 +197,7 @@ def _users(wide: View, ids: Integers, everyone: View, is_own: Sql) -> Row:
     }
 
 
-def _in_words(limit: Limit) -> str:
+def in_words(limit: Limit) -> str:
     noun = "unit" if limit.cost else "request"
     if limit.rate:
         period = str(limit.rate).partition("/")[2]

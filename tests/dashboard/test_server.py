@@ -1,20 +1,21 @@
-"""The served dashboard, from a real browser and a plain client."""
+"""What the server lets in, directly and behind nginx."""
 
 import base64
 import http.client
-import os
+import re
+import shutil
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from streamlit import net_util
 from streamlit.web.server import server_util
 
-from gateaudit.audit.loading import load_policy
 from gateaudit.dashboard import guard
+from tests.dashboard.browsing import STREAMLIT, download, heading, serving, tile
 from tests.helpers import (
     COMMAND,
     ROOT,
@@ -22,151 +23,11 @@ from tests.helpers import (
     combined,
     free_port,
     is_listening,
-    native,
     process,
-    read_csv,
+    require,
     wait_for,
     write,
 )
-
-STREAMLIT = [sys.executable, "-m", "streamlit", "run", str(ROOT / "dashboard" / "app.py")]
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-expect.set_options(timeout=60_000)
-
-
-@contextmanager
-def serving(*command, **environment):
-    port = free_port()
-    option = "--port" if command[0] == COMMAND else "--server.port"
-    with subprocess.Popen(
-        [*command, option, str(port)], env=os.environ | environment, stdout=subprocess.DEVNULL
-    ) as server:
-        try:
-            wait_for(lambda: is_listening(port))
-            yield port
-        finally:
-            server.terminate()
-
-
-@pytest.fixture
-def browser(chromium_program):
-    """A page on which a request to any other place is stopped, and fails the test."""
-    outside = []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium_program, args=QUIET).new_page(
-            viewport={"width": 1366, "height": 900}
-        )
-        page.route(
-            lambda url: not url.startswith("http://127.0.0.1:"),
-            lambda route: (outside.append(route.request.url), route.abort()),
-        )
-        page.on(
-            "console",
-            lambda message: (
-                "Content Security Policy" in message.text and outside.append(message.text)
-            ),
-        )
-        page.set_default_timeout(60_000)
-        yield page
-    assert outside == []
-
-
-def settled(page):
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
-
-
-def click_first_row(page):
-    expect(page.get_by_test_id("stDataFrame").first).to_be_visible()
-    settled(page)
-    table = page.get_by_test_id("stDataFrame").first
-    # The grid is a canvas that finds the cell under a pointer only once the pointer has moved.
-    table.hover(position={"x": 45, "y": 52})
-    settled(page)
-    table.click(position={"x": 40, "y": 50}, delay=80)
-
-
-def download(page, label):
-    settled(page)
-    with page.expect_download() as pending:
-        page.get_by_role("button", name=label).click()
-    return pending.value.path()
-
-
-def test_from_the_overview_to_a_caller_to_a_what_if_to_a_download(browser):
-    with serving(COMMAND, "demo") as port:
-        browser.goto(f"http://127.0.0.1:{port}")
-        expect(browser.get_by_text("Failed (findings")).to_be_visible()
-        expect(browser.locator(".js-plotly-plot")).to_have_count(4)
-        click_first_row(browser)
-        browser.wait_for_url("**/callers?*caller=nightly-sync*")
-        browser.get_by_role("button", name="Try another limit").click()
-        browser.get_by_label("Requests per minute").fill("20")
-        browser.keyboard.press("Enter")
-        expect(browser.get_by_test_id("stDataFrame")).to_be_visible()
-        assert "caller=nightly-sync" in browser.url
-        candidate = load_policy(
-            write("candidate.yaml", download(browser, "Download the policy").read_bytes())
-        )
-    assert candidate.limit("integration").quota == 20 and "leak.field" in candidate.rules
-
-
-def test_dragging_across_the_chart_narrows_the_time_range(browser):
-    with serving(COMMAND, "demo") as port:
-        browser.goto(f"http://127.0.0.1:{port}")
-        expect(browser.get_by_text("Failed (findings")).to_be_visible()
-        settled(browser)
-        box = browser.locator(".nsewdrag").first.bounding_box()
-        browser.mouse.move(box["x"] + box["width"] * 0.75, box["y"] + 20)
-        browser.mouse.down()
-        browser.mouse.move(box["x"] + box["width"] * 0.95, box["y"] + 20, steps=8)
-        browser.mouse.up()
-        expect(browser.get_by_text("Clean (")).to_be_visible()
-        assert "since=2026-10-14" in browser.url
-
-
-def test_started_by_streamlit_it_welcomes_takes_an_upload_and_renders_no_log_text(browser):
-    hostile = "=![a](http://outside.test/a.png) <img src=http://outside.test/b.png> <a href=http://outside.test>c</a>"
-    log = write(
-        "upload.jsonl",
-        native(
-            {
-                "caller": hostile,
-                "path": "/" + hostile,
-                "status": 200,
-                "response_headers": {"Warning": hostile},
-            }
-        ),
-    )
-    with serving(*STREAMLIT) as port:
-        browser.goto(f"http://127.0.0.1:{port}")
-        expect(browser.locator(".js-plotly-plot")).to_have_count(3)
-        browser.locator("input[type=file]").set_input_files(log)
-        browser.get_by_role("button", name="Add to the store").click()
-        expect(browser.get_by_text("Nearest their limits")).to_be_visible()
-        for name, shows in (
-            ("Callers", "fullest window over"),
-            ("Findings", "Evidence"),
-            ("Data", "Coverage"),
-            ("Warnings", "Each warning"),
-        ):
-            browser.get_by_role("link", name=name).click()
-            expect(browser.get_by_text(shows)).to_be_visible()
-            settled(browser)
-            assert browser.locator("[href*='outside.test'], [src*='outside.test']").count() == 0
-        assert (
-            read_csv(download(browser, "Export for the administrator"))[0]["caller"]
-            == "'" + hostile
-        )
-        click_first_row(browser)
-        expect(browser.get_by_text("Log line: upload.jsonl:1")).to_be_visible()
-        browser.get_by_role("link", name="Data").click()
-        cli("ingest", write("more.log", combined(41)))
-        expect(browser.get_by_text("42 requests from")).to_be_visible()
 
 
 def answer(port, path="/", **headers):
@@ -242,3 +103,66 @@ def test_streamlit_still_finds_its_address_through_the_functions_that_are_replac
     assert server_util.is_url_from_allowed_origins("http://203.0.113.9")
     guard.forbid_address_lookups()
     assert not server_util.is_url_from_allowed_origins("http://203.0.113.9")
+
+
+@contextmanager
+def behind_nginx(program, port, *changes):
+    """The server block of the docs, once for each change to it. Yields the ports."""
+    openssl = require(shutil.which("openssl"), "openssl")
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=audit"
+    subprocess.run(
+        [openssl, *request.split(), "-keyout", "audit.key", "-out", "audit.crt"], check=True
+    )
+    block = re.search(r"```nginx\n(.*?)```", (ROOT / "docs" / "dashboard.md").read_text(), re.S)[1]
+    block = block.replace("/etc/ssl/", "").replace(":8501", f":{port}")
+    ports = [free_port() for _ in changes]
+    servers = (
+        re.sub(*change, block).replace("listen 443", f"listen 127.0.0.1:{own}")
+        for own, change in zip(ports, changes, strict=True)
+    )
+    folders = (f"{e}_temp_path {e};" for e in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    start = "daemon off; master_process off; pid nginx.pid; events {}"
+    write("nginx.conf", f"{start} http {{ access_log off; {''.join(folders)} {''.join(servers)} }}")
+    with subprocess.Popen([program, "-p", Path.cwd(), "-c", "nginx.conf", "-e", "stderr"]) as nginx:
+        try:
+            wait_for(lambda: all(map(is_listening, ports)))
+            yield ports
+        finally:
+            nginx.terminate()
+
+
+def test_behind_nginx_the_documented_lines_work_and_missing_ones_are_named(nginx_program, new_page):
+    write("logs/access.log", combined(30))
+    write("gateaudit.yaml", "logs: {paths: logs/}\nlimits: [{name: api, key: ip, rate: 5/minute}]")
+    assert "not a baseline" in cli("dashboard", "--baseline", "gateaudit.yaml").err
+    changes = [
+        ("^", ""),
+        (r"proxy_(set_header|http_version).*", ""),
+        (".*(Upgrade|Connection).*", ""),
+    ]
+    with (
+        serving(
+            COMMAND, "dashboard", "--allow-host", "audit.example.com", GATEAUDIT_PASSWORD="open"
+        ) as port,
+        behind_nginx(nginx_program, port, *changes) as (working, bare, without_upgrade),
+    ):
+        page = new_page(
+            ignore_https_errors=True, http_credentials={"username": "a", "password": "open"}
+        )
+        page.goto(f"https://audit.example.com:{working}/data")
+        expect(heading(page)).to_contain_text("policy gateaudit.yaml")
+        page.locator("input[type=file]").first.set_input_files(
+            write("more.log", combined(20_000, 30))
+        )
+        page.get_by_role("button", name="Add to the store").click()
+        expect(tile(page, "Requests")).to_have_text("20,030")
+        page.get_by_role("link", name="What-if").click()
+        assert "5/minute" in download(page, "Download the policy").read_text()
+        assert [e["secure"] for e in page.context.cookies() if e["name"] == "gateaudit"] == [True]
+        for place, explanation in (
+            (f"other.example.com:{working}", "--allow-host other.example.com"),
+            (f"audit.example.com:{bare}", "must pass on the browser's Host header"),
+            (f"audit.example.com:{without_upgrade}", "could not open its WebSocket"),
+        ):
+            page.goto(f"https://{place}/")
+            expect(page.locator("pre")).to_contain_text(explanation)

@@ -47,8 +47,8 @@ def is_nginx(text: str) -> bool:
     return bool(re.search(rf"(?m)(?:^|[;{{}}])[ \t]*(?:{blocks}|{lines})", text))
 
 
-def import_nginx(paths: Sequence[Path], read: Read, server: str | None) -> Imported:
-    config = read_nginx(paths, PolicyError, read)
+def import_nginx(paths: Sequence[Path], read: Read, server: str | None, searches: bool) -> Imported:
+    config = read_nginx(paths, PolicyError, read, searches=searches)
     imported = Imported("nginx", config.files)
     if text := log_format_text(config):
         imported.logs["format"] = text

@@ -1,0 +1,1 @@
+"""Parts of pages that several of them show, or that would make one too long."""
