@@ -14,6 +14,7 @@ MOST_GAPS = 50
 """For each rule. The rest are counted, and are all in a baseline."""
 
 TALLY_COLUMNS = {
+    "segment": "INTEGER",
     "rule": "VARCHAR",
     "source": "INTEGER",
     "host": "VARCHAR",

@@ -1,60 +1,47 @@
-"""Running rules: one scan counts coverage for all of them, and only rules with hits scan again."""
+"""Running rules: on everything, on the segments whose results are not saved, or on workers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
 
-from gateaudit.audit.coverage import SERVED, TALLY_COLUMNS, Outcome
-from gateaudit.audit.promises import Promises
-from gateaudit.audit.rules.base import Check, Rule, rules_of
-from gateaudit.audit.rules.conditions import succeeded
-from gateaudit.audit.rules.custom import SqlRule
-from gateaudit.core.errors import PolicyError, StoreError
-from gateaudit.core.sql import (
-    FALSE,
-    NULL,
-    TRUE,
-    Sql,
-    Table,
-    any_of,
-    case,
-    column,
-    joined,
-    list_of,
-    literal,
-    select,
-    sql,
-    when,
+from gateaudit.audit.coverage import SERVED, TALLY_COLUMNS
+from gateaudit.audit.hits import (
+    HIT_COLUMNS,
+    PART_COLUMNS,
+    examples_sql,
+    merged_parts_sql,
+    parts_sql,
+    renamed_sql,
 )
+from gateaudit.audit.promises import Promises
+from gateaudit.audit.rules.base import Check, rules_of
+from gateaudit.audit.rules.custom import SqlRule
+from gateaudit.audit.scanning import hits_sql, outcome_of, served_outcome, tally
+from gateaudit.core.errors import PolicyError, StoreError
+from gateaudit.core.sql import TRUE, Sql, Table, column, select, sql
 from gateaudit.core.workers import Workers
-from gateaudit.policies.matching import matching
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
+from gateaudit.store.dependencies import dependencies_of
+from gateaudit.store.rollups import Pieces, in_segments, until_a_change
 from gateaudit.store.snapshot import Snapshot
 
-_HIT_COLUMNS = {
-    "rule": "VARCHAR",
-    "id": "BIGINT",
-    "time_us": "BIGINT",
-    "file": "VARCHAR",
-    "line": "BIGINT",
-    "request_id": "VARCHAR",
-    "token": "VARCHAR",
-    "what": "VARCHAR",
-    "subject": "VARCHAR",
-    "host": "VARCHAR",
-    "api_version": "VARCHAR",
-    "evidence": "VARCHAR",
-    "amount": "DOUBLE",
-    "waiver": "INTEGER",
-    "renamed_to": "VARCHAR",
-    "renamed_from": "VARCHAR",
-}
-_HIT = 8
-"""Added to the outcome of a request that breaks the rule."""
+Found = TypeVar("Found")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    tallies: Table
+    parts: Table
+    examples: Table
+    """Hits, among them the first of each finding."""
+    hits: Callable[[], Table]
+    """Gives every hit. Those are never saved, so on a large store this scans it again."""
 
 
 @dataclass(frozen=True)
@@ -74,19 +61,26 @@ def evaluate(
     waivers: Sequence[int],
     earlier: Promises,
     workers: Workers | None,
-) -> tuple[Table, Table]:
-    """A table of tallies and one of hits. `waivers` are the positions of those in force."""
-    whole = _Task(snapshot, policy, rule_ids, waivers, earlier)
-    if workers is None:
-        return _evaluate(whole)
-    divisible = [each for each in rule_ids if rules_of(policy)[each].splits_by_caller]
+) -> Evaluation:
+    """`waivers` are the positions of those in force."""
+    task = _Task(snapshot, policy, rule_ids, waivers, earlier)
+    if snapshot.saved and workers is None:
+        return Evaluation(*_summed_up(task), cache(lambda: _evaluate(task)[1]))
+    tallies, hits = _spread(task, workers) if workers else _evaluate(task)
+    parts = snapshot.database.view_of("parts", parts_sql(hits), hits)
+    return Evaluation(tallies, parts, hits, lambda: hits)
+
+
+def _spread(whole: _Task, workers: Workers) -> tuple[Table, Table]:
+    rules, rule_ids = rules_of(whole.policy), whole.rule_ids
+    divisible = [each for each in rule_ids if rules[each].splits_by_caller]
     count = len(workers.shares(range(64)))
     share = sql("hash({})", column("client")) % count
     tasks = [
         replace(whole, rule_ids=[each for each in rule_ids if each not in divisible]),
         *(replace(whole, rule_ids=divisible, share=share.eq(n)) for n in range(count)),
     ]
-    tables = _empty_tables(snapshot)
+    tables = _empty_tables(whole.snapshot)
     for results in workers.map(_evaluate_remotely, tasks):
         for table, found in zip(tables, results, strict=True):
             table.append(found)
@@ -95,7 +89,7 @@ def evaluate(
 
 def _empty_tables(snapshot: Snapshot) -> tuple[Table, Table]:
     create = snapshot.database.empty_table
-    return create("tallies", TALLY_COLUMNS), create("hits", _HIT_COLUMNS)
+    return create("tallies", TALLY_COLUMNS), create("hits", HIT_COLUMNS)
 
 
 def _evaluate_remotely(task: _Task) -> list[pa.Table]:
@@ -103,133 +97,135 @@ def _evaluate_remotely(task: _Task) -> list[pa.Table]:
 
 
 def _evaluate(task: _Task) -> tuple[Table, Table]:
-    if not task.snapshot.chosen:
-        return _evaluate_among(task.snapshot, task)
     # Other callers' requests are evidence too: of a shared limit, a herd or a changed body.
-    everyone, (tallies, hits) = task.snapshot.everyone, _empty_tables(task.snapshot)
-    for own, found in zip((tallies, hits), _evaluate_among(everyone, task), strict=True):
-        own.append(everyone.database.arrow(f"FROM {found}"))
-    return tallies, hits
+    everyone = task.snapshot.everyone
+    found = _empty_tables(everyone)
+    _in_groups(task, lambda group: group.run(group.names, TRUE, *found))
+    if everyone is task.snapshot:
+        return found
+    tables = _empty_tables(task.snapshot)
+    for own, table in zip(tables, found, strict=True):
+        own.append(everyone.database.arrow(f"FROM {table}"))
+    return tables
 
 
-def _evaluate_among(snapshot: Snapshot, task: _Task) -> tuple[Table, Table]:
-    policy, reported = task.policy, task.share & task.snapshot.holds_in(snapshot)
-    tallies, hits = _empty_tables(snapshot)
-    replayed = [each for each in task.rule_ids if rules_of(policy)[each].judges_limits]
-    groups = [replayed, [each for each in task.rule_ids if each not in replayed]]
+class _Group:
+    """Rules that share their scans."""
 
-    def run(rule_ids: Sequence[str]) -> None:
-        view, rules = View(snapshot, policy, task.share), rules_of(policy)
-        checks = {name: rules[name].check_since(view, task.earlier) for name in rule_ids}
-        view = View(snapshot, policy, reported)
-        broken = _scan(view, checks, tallies) if checks else set()
-        for name, check in checks.items():
-            if name in broken or (check.joined and not check.joined.is_empty):
-                hits.append(_hits_sql(view, name, rules[name], check, task.waivers))
+    def __init__(self, task: _Task, rule_ids: Sequence[str]) -> None:
+        snapshot, self._rules = task.snapshot.everyone, rules_of(task.policy)
+        view = View(snapshot, task.policy, task.share)
+        self._checks: Mapping[str, Check] = {
+            name: self._rules[name].check_since(view, task.earlier) for name in rule_ids
+        }
+        self._waivers = task.waivers
+        self.view = view = View(
+            snapshot, task.policy, task.share & task.snapshot.holds_in(snapshot)
+        )
+        self._outcomes = {SERVED: served_outcome(view)} | {
+            name: outcome_of(view, self._rules[name], each) for name, each in self._checks.items()
+        }
+        self.names = list(self._outcomes)
 
+    def run(self, names: Sequence[str], where: Sql, tallies: Table, hits: Table) -> None:
+        broken = tally(self.view, {name: self._outcomes[name] for name in names}, where, tallies)
+        for name, check in self._checks.items():
+            if name in broken or (name in names and check.joined and not check.joined.is_empty):
+                hits.append(self._hits_sql(name, where))
+
+    def _hits_sql(self, name: str, where: Sql = TRUE) -> str:
+        return hits_sql(
+            self.view, name, self._rules[name], self._checks[name], self._waivers, where
+        )
+
+    def queries(self, name: str) -> str:
+        """All the SQL that a rule's results rest on."""
+        outcome = select({"outcome": self._outcomes[name]}, self.view)
+        return outcome if name == SERVED else outcome + self._hits_sql(name)
+
+
+def _in_groups(task: _Task, work: Callable[[_Group], Found]) -> list[Found]:
+    rules = rules_of(task.policy)
+    replayed = [each for each in task.rule_ids if rules[each].judges_limits]
+    groups = filter(None, [replayed, [each for each in task.rule_ids if each not in replayed]])
     try:
         # The replay is mostly Python, and the rest mostly DuckDB, so they overlap well.
-        with ThreadPoolExecutor(len(groups)) as pool:
-            list(pool.map(run, groups))
-        return tallies, hits
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(lambda each: work(_Group(task, each)), groups))
     except duckdb.OutOfMemoryException:
         raise StoreError("out of memory or temporary space: raise GATEAUDIT_MEMORY") from None
     except duckdb.Error:
-        for rule_id in (
-            each for each in task.rule_ids if isinstance(rules_of(policy)[each], SqlRule)
-        ):
+        for rule_id in (each for each in task.rule_ids if isinstance(rules[each], SqlRule)):
             try:
-                run([rule_id])
+                tables = _empty_tables(task.snapshot.everyone)
+                _Group(task, [rule_id]).run([rule_id], TRUE, *tables)
             except duckdb.Error as error:
-                place = f"{policy.name}:{policy.rule_lines.get(rule_id, 1)}: rules.{rule_id}.sql"
+                line = task.policy.rule_lines.get(rule_id, 1)
+                place = f"{task.policy.name}:{line}: rules.{rule_id}.sql"
                 raise PolicyError(f"{place}: {' '.join(str(error).splitlines()[:2])}") from None
         raise
 
 
-def _scan(view: View, checks: dict[str, Check], tallies: Table) -> set[str]:
-    """Adds to the tallies, and returns the rules that some request breaks."""
-    outcomes = {
-        SERVED: when(succeeded(view).is_not_false(), Outcome.CHECKED.value, 0),
-        **{
-            name: _outcome(view, rules_of(view.policy)[name], each) for name, each in checks.items()
-        },
-    }
-    named = {
-        f"o{n}": e.cast("TINYINT") for n, e in enumerate(outcomes.values()) if not e.is_constant
-    }
-    each_outcome = list_of(
-        e if e.is_constant else column(f"o{n}") for n, e in enumerate(outcomes.values())
+def _summed_up(task: _Task) -> tuple[Table, Table, Table]:
+    policy, rules = task.policy, rules_of(task.policy)
+    if not all(rules[each].can_be_saved for each in task.rule_ids):
+        return _from_segments(task)
+    settings = policy.model_dump_json(), policy.routes_key, task.earlier.model_dump_json()
+    question = *settings, task.rule_ids, task.waivers
+    tallies, parts, examples = until_a_change(
+        task.snapshot, question, lambda: _from_segments(task), 3
     )
-    places = {name: column(name) for name in ("source", "host", "method", "route", "time_us")}
-    database = view.database
-    counted = database.table_of(
-        "outcomes",
-        f"""
-        SELECT source, host, concat_ws(' ', method, route) AS route, {each_outcome} AS outcomes,
-            requests, last_us
-        FROM (
-            SELECT * EXCLUDE (time_us), count(*) AS requests, max(time_us) AS last_us
-            FROM ({select(places | named, view)}) GROUP BY ALL
+    return tallies, parts, examples
+
+
+def _from_segments(task: _Task) -> tuple[Table, Table, Table]:
+    snapshot, rules = task.snapshot, rules_of(task.policy)
+    database, dependencies = snapshot.database, dependencies_of(snapshot)
+
+    def scanned(group: _Group, names: Sequence[str], where: Sql) -> list[Table]:
+        tallies, hits = _empty_tables(snapshot)
+        group.run(names, where, tallies, hits)
+        parts, examples = (
+            database.table_of("summed", each(hits)) for each in (parts_sql, examples_sql)
         )
-        """,
-    )
-    rules = f"unnest({list_of(outcomes)}) WITH ORDINALITY AS rules(rule, position)"
-    kinds = database.table_of(
-        "kinds_of_outcome",
-        f"""
-        SELECT outcomes, rule, outcomes[position] AS outcome
-        FROM (SELECT DISTINCT outcomes FROM {counted}), {rules}
-        WHERE outcome > 0
-        """,
-    )
-    tallies.append(
-        f"SELECT * EXCLUDE (outcomes) REPLACE (outcome % {_HIT} AS outcome) "
-        f"FROM {counted} JOIN {kinds} USING (outcomes)"
-    )
-    broken = database.rows(f"SELECT DISTINCT rule FROM {kinds} WHERE outcome > {_HIT}")
-    return {each["rule"] for each in broken}
+        return [tallies, parts, examples]
 
-
-def _outcome(view: View, rule: Rule, check: Check) -> Sql:
-    applies = (rule.scope(view) & check.applies).shared()
-    is_cut = view["response_body_state"].eq("cut") if rule.reads_bodies else FALSE
-    branches = [
-        (~applies, Outcome.DOES_NOT_APPLY),
-        (check.hidden, Outcome.HIDDEN),
-        (applies & check.checked, Outcome.CHECKED),
-        (applies & is_cut, Outcome.CUT),
+    totals = [
+        database.empty_table("summed", each) for each in (TALLY_COLUMNS, PART_COLUMNS, HIT_COLUMNS)
     ]
-    outcome = case(((test, each.value) for test, each in branches), Outcome.UNCHECKED.value)
-    is_hit = FALSE if check.joined else when(applies, _any_fault(check))
-    return outcome if is_hit.is_constant and not is_hit.value else outcome + when(is_hit, _HIT, 0)
+
+    def add(tables: Sequence[Table]) -> None:
+        for total, table in zip(totals, tables, strict=True):
+            total.append(f"FROM {table}")
+
+    def work(group: _Group) -> None:
+        unsaved = [each for each in group.names if each != SERVED and not rules[each].can_be_saved]
+        if unsaved:
+            add(scanned(group, unsaved, TRUE))
+        digests = {
+            name: dict(enumerate(dependencies.of(group.queries(name))))
+            for name in group.names
+            if name not in unsaved
+        }
+        pieces = Pieces(snapshot, digests, len(totals), name="rule")
+        for names, segments in _scans(pieces.missing, len(snapshot.request_segments)):
+            add(tables := scanned(group, names, in_segments(segments)))
+            pieces.keep(names, segments, tables)
+        pieces.add_saved(totals)
+
+    _in_groups(task, work)
+    tallies, parts, examples = totals
+    examples = database.table_of("examples", renamed_sql(examples))
+    return (
+        tallies,
+        database.table_of("parts", merged_parts_sql(parts)),
+        database.table_of("examples", examples_sql(examples)),
+    )
 
 
-def _any_fault(check: Check) -> Sql:
-    return any_of(condition for condition, _ in check.faults)
-
-
-def _hits_sql(view: View, rule_id: str, rule: Rule, check: Check, waivers: Sequence[int]) -> str:
-    route = joined(" ", [view["method"], view["route"]])
-    waived = [
-        (matching(view, waiver.match, strict=True), position)
-        for position in waivers
-        if (waiver := view.policy.waivers[position]).rule == rule_id and not waiver.fingerprint
-    ]
-    # A limit spans every host and version.
-    host, version = (NULL if rule.judges_limits else view[e] for e in ("host", "api_version"))
-    is_renamed = view["route"].ne(view["plain_route"])
-    is_hit = (TRUE if check.joined else check.applies) & rule.scope(view) & _any_fault(check)
-    return f"""
-        SELECT {literal(rule_id)} AS rule, id, time_us, file, line, request_id, token,
-            {joined(", ", (when(*fault) for fault in check.faults))} AS what,
-            {view["name"] if rule.grouped_by == "caller" else route} AS subject,
-            {host.or_else("")} AS host,
-            {version.or_else("")} AS api_version,
-            {check.evidence} AS evidence,
-            {check.amount} AS amount,
-            {case(waived)} AS waiver,
-            {when(is_renamed, view["route"])} AS renamed_to,
-            {when(is_renamed, view["plain_route"])} AS renamed_from
-        FROM {view} {f"JOIN {check.joined} USING (id)" if check.joined else ""}
-        WHERE {is_hit}
-    """
+def _scans(missing: Mapping[str, set[int]], segments: int) -> Iterator[tuple[list[str], list[int]]]:
+    """Rules that lack only a few segments must not be run on all, along with a changed one."""
+    for lacks_many in (False, True):
+        names = [name for name, each in missing.items() if (4 * len(each) > segments) == lacks_many]
+        if names:
+            yield names, sorted(set[int]().union(*map(missing.__getitem__, names)))

@@ -76,7 +76,7 @@ class Finding:
 
 
 def group_hits(
-    database: Database, policy: Policy, hits: Table, waivers: list[int], baseline: Baseline
+    database: Database, policy: Policy, parts: Table, waivers: list[int], baseline: Baseline
 ) -> Table:
     """A row for each finding. `waivers` are the positions of those in force.
 
@@ -105,15 +105,15 @@ def group_hits(
     return database.table_of(
         "findings",
         f"""
-        WITH parts AS (
+        WITH by_name AS (
             SELECT {_IDENTITY}, waiver, renamed_to, renamed_from, {token} AS token,
-                count(*) AS count, min(time_us) AS first_us, max(time_us) AS last_us,
+                sum(count) AS count, min(first_us) AS first_us, max(last_us) AS last_us,
                 sum(amount) AS amount
-            FROM {hits}
+            FROM {parts}
             GROUP BY ALL
         ), judged AS (
             SELECT *, {by_fingerprint}::INTEGER AS named_by, {is_known} IS TRUE AS is_known
-            FROM parts
+            FROM by_name
         )
         SELECT {_IDENTITY}, waiver, sum(count)::BIGINT AS count, {current[0]} AS fingerprint,
             min(first_us) AS first_us, max(last_us) AS last_us, sum(amount) AS amount,
@@ -167,6 +167,7 @@ def _format_1_fingerprint(policy: Policy, what: Sql, subject: Sql) -> Sql:
 
 
 def worst_findings(database: Database, policy: Policy, groups: Table, hits: Table) -> list[Finding]:
+    """`hits` need only have each finding's first ones."""
     rows = database.rows(
         f"""
         WITH shown AS (

@@ -21,11 +21,13 @@ def operations_used(view: View) -> list[OperationUse]:
     """In the file's order. There are none without a file."""
     if not view.policy.api:
         return []
-    counts = view.remembered(
-        f"SELECT operation_number, count(*) AS requests, count(*) FILTER ({is_success(view)}) "
-        f"AS served FROM {view} GROUP BY 1"
+    parts = view.rolled_up(
+        f"operation_number, count(*) AS requests, count(*) FILTER ({is_success(view)}) AS served"
     )
-    found = {row.pop("operation_number"): row.values() for row in counts.to_pylist()}
+    counts = view.database.rows(
+        f"SELECT operation_number, sum(requests), sum(served) FROM {parts} GROUP BY 1"
+    )
+    found = {row.pop("operation_number"): row.values() for row in counts}
     return [
         OperationUse(e.method, e.routes[0], e.operation_id, e.deprecated, *found.get(n, (0, 0)))
         for n, e in enumerate(view.policy.api.operations)

@@ -19,6 +19,7 @@ from gateaudit.core.sql import Row, Sql, column
 from gateaudit.core.units import DAY, WEEK
 from gateaudit.policies.view import View
 from gateaudit.store.hashing import hash_of, keyed_hash
+from gateaudit.store.rollups import in_segments, rolled_up
 from gateaudit.store.stretches import usual_spans
 
 MOST_CALLERS = 2000
@@ -111,15 +112,14 @@ def _acceptance(audit: Audit, entry: Entry, row: Row) -> News | None:
 
 def _callers_reached(audit: Audit, result: Review) -> dict[str, set[str]]:
     """Addresses are left out: on a public site, every run has new ones."""
-    view, reached = View(audit.snapshot, audit.policy), defaultdict[str, set[str]](set)
+    reached = defaultdict[str, set[str]](set)
     by_route = [name for name, e in rules_of(audit.policy).items() if e.grouped_by == "route"]
     if not any(each["rule"] in by_route for each in result.found.values()):
         return reached
-    for row in view.database.rows(
+    for row in audit.snapshot.database.rows(
         f"""
-        SELECT fingerprint, caller_id, any_value(caller) AS caller
-        FROM {audit.hits} JOIN (SELECT id, caller, caller_id FROM {view}) USING (id)
-        JOIN {audit.groups} USING ({", ".join(IDENTITY)})
+        SELECT fingerprint, caller_id, any_value(name) AS caller
+        FROM {audit.parts} JOIN {audit.groups} USING ({", ".join(IDENTITY)})
         WHERE caller_id IS NOT NULL AND {column("rule").is_in(by_route)}
         GROUP BY 1, 2
         QUALIFY row_number() OVER (PARTITION BY fingerprint) <= {MOST_CALLERS + 1}
@@ -173,20 +173,32 @@ def _is_gone(entry: Entry) -> bool:
 
 
 def _requests_around(audit: Audit, entries: dict[str, Entry], subject: Sql) -> list[Row]:
-    """Its subject's requests up to a finding's last hit, and those that no audit has counted."""
+    """Its subject's requests up to a finding's last hit, and those that no audit has counted.
+
+    The first count is right only for a finding that has not been watched since that hit.
+    """
     view = View(audit.snapshot, audit.policy)
     hashed = keyed_hash(audit.snapshot.manifest.hash_key, column("subject"))
+    counted_us = [max(each.last_us, each.watched_us) for each in entries.values()]
     table = {
         "fingerprint": list(entries),
         "hashed": [each.subject for each in entries.values()],
         "last_us": [each.last_us for each in entries.values()],
-        "counted_us": [max(each.last_us, each.watched_us) for each in entries.values()],
+        "counted_us": counted_us,
     }
+    requests = f"SELECT {subject} AS subject, time_us, 1 AS requests FROM {view}"
+    if audit.snapshot.saved:
+        # A subject's saved count will do for a segment that ends before all those times.
+        spans = [each.span for each in audit.snapshot.request_segments]
+        later = [n for n, (_, last) in enumerate(spans) if last > min(counted_us)]
+        outputs = f"{subject} AS subject, max(time_us), count(*)"
+        sums = rolled_up(audit.snapshot, outputs, view, without=later)
+        requests += f" WHERE {in_segments(later)} UNION ALL FROM {sums}"
     return view.database.rows(
         f"""
-        WITH requests AS NOT MATERIALIZED (SELECT {subject} AS subject, time_us FROM {view})
-        SELECT fingerprint, subject, count(*) FILTER (time_us <= last_us) AS "before",
-            count(*) FILTER (time_us > counted_us) AS "after"
+        WITH requests AS NOT MATERIALIZED ({requests})
+        SELECT fingerprint, subject, sum(requests * (time_us <= last_us)::INT) AS "before",
+            sum(requests * (time_us > counted_us)::INT) AS "after"
         FROM (SELECT DISTINCT subject FROM requests) JOIN entries ON hashed = {hashed}
         JOIN requests USING (subject) GROUP BY ALL
         """,

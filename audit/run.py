@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
+from functools import cached_property
 
 import pyarrow as pa
 
 from gateaudit.audit.baseline import Baseline
 from gateaudit.audit.coverage import Coverage, CoverageMap
-from gateaudit.audit.evaluation import evaluate
+from gateaudit.audit.evaluation import Evaluation, evaluate
 from gateaudit.audit.findings import IDENTITY, Finding, group_hits, worst_findings
 from gateaudit.audit.operations import OperationUse, operations_used
 from gateaudit.audit.rules.base import rules_of
@@ -34,12 +35,21 @@ class Audit:
     findings: list[Finding]
     skipped: list[str]
     notes: list[str]
-    hits: Table
-    """A table with a row for each hit."""
+    evaluation: Evaluation
     groups: Table
     """A table with a row for each finding, however many there are."""
     news: Mapping[str, str] = field(default_factory=dict)
     """In an audit for only the new: what is new about each finding, by fingerprint."""
+
+    @property
+    def hits(self) -> Table:
+        """A row for each hit. On a large store, `parts` is far quicker."""
+        return self.evaluation.hits()
+
+    @property
+    def parts(self) -> Table:
+        """The hits, summed up for each finding and client. See `PART_COLUMNS`."""
+        return self.evaluation.parts
 
     @property
     def rules(self) -> Mapping[str, RuleResult]:
@@ -53,7 +63,7 @@ class Audit:
     def exit_code(self) -> int:
         return self.verdict.exit_code
 
-    @property
+    @cached_property
     def operations(self) -> list[OperationUse]:
         return operations_used(View(self.snapshot, self.policy))
 
@@ -73,7 +83,9 @@ class Audit:
         )
         totals = _totals(database, groups)
         rules = {name: replace(e, **totals.get(name, {})) for name, e in self.rules.items()}
-        listed = worst_findings(database, self.policy, groups, self.hits) if news else []
+        listed = (
+            worst_findings(database, self.policy, groups, self.evaluation.examples) if news else []
+        )
         return replace(
             self,
             verdict=replace(self.verdict, rules=rules, only_new=True),
@@ -109,11 +121,11 @@ def audit(
     }
     today = today or datetime.now(UTC).date()
     in_force = [position for position, each in enumerate(policy.waivers) if each.expires >= today]
-    tallies, hits = evaluate(snapshot, policy, list(active), in_force, baseline.promises, workers)
-    groups = group_hits(database, policy, hits, in_force, baseline)
+    evaluation = evaluate(snapshot, policy, list(active), in_force, baseline.promises, workers)
+    groups = group_hits(database, policy, evaluation.parts, in_force, baseline)
     found = _totals(database, groups)
     least = policy.audit.min_coverage if min_coverage is None else min_coverage
-    coverage = CoverageMap(database, tallies, least, baseline.gaps)
+    coverage = CoverageMap(database, evaluation.tallies, least, baseline.gaps)
     covered = coverage.by_rule()
     results = {
         name: RuleResult(
@@ -132,9 +144,9 @@ def audit(
         if each.expires < today
     ]
     notes += idle_settings(View(snapshot.everyone, policy))
-    findings = worst_findings(database, policy, groups, hits) if found else []
+    findings = worst_findings(database, policy, groups, evaluation.examples) if found else []
     verdict = Verdict(results, coverage, health_of(snapshot).problems, fail_on)
-    return Audit(snapshot, policy, verdict, findings, skipped, notes, hits, groups)
+    return Audit(snapshot, policy, verdict, findings, skipped, notes, evaluation, groups)
 
 
 def _totals(database: Database, groups: Table) -> dict[str, Row]:

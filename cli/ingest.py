@@ -24,7 +24,8 @@ def ingest(
 ) -> None:
     """Add logs to a store. Safe to repeat: only what is new is added.
 
-    With --policy and no logs, it masks that policy's patterns in the requests already stored.
+    With --policy, it also masks that policy's patterns in the requests already stored, and on a
+    large store does the work of the next audit ahead.
 
     Example: gateaudit ingest '/var/log/nginx/access.log*' --store .gateaudit
     """
@@ -36,6 +37,7 @@ def ingest(
     from gateaudit.ingest.inputs import Log
     from gateaudit.ingest.reading import Progress
     from gateaudit.ingest.run import Ingested
+    from gateaudit.reports.preparing import keeper
     from gateaudit.reports.results.ingest import IngestResult
     from gateaudit.reports.store import ingest_document
     from gateaudit.store.health import health_of
@@ -65,12 +67,15 @@ def ingest(
                 workers=None if any(getattr(e, "descriptor", None) for e in logs) else workers,
             )
 
+        keep_current = keeper(store, policies[0]) if policy != "default" else lambda: None
         with progress_bar(source.files) as progress:
             total = run(source.files, progress)
+        keep_current()
         with suppress(KeyboardInterrupt):
             for logs in changes:
                 try:
                     total = total.then(run(logs))
+                    keep_current()
                 except InputError as error:
                     note(str(error))
     with Snapshot(store, verify=False) as snapshot:

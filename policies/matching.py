@@ -19,6 +19,7 @@ from gateaudit.policies.paths import (
 from gateaudit.policies.patterns import any_value
 from gateaudit.policies.view import View
 from gateaudit.store.hashing import with_fingerprints
+from gateaudit.store.rollups import rolled_up
 from gateaudit.store.schema import MASK
 
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -139,9 +140,10 @@ def _address_in(view: View, networks: tuple[str, ...]) -> Sql:
 
     def members() -> Table:
         ranges = list(map(ipaddress.ip_network, networks))
-        found = database.arrow("SELECT DISTINCT client_ip FROM traffic")[0].to_pylist()
+        seen = rolled_up(view.snapshot, "client_ip", "traffic")
+        found = database.arrow(f"SELECT DISTINCT client_ip FROM {seen}")[0].to_pylist()
         inside = pa.array([each for each in found if _is_inside(each, ranges)], pa.string())
-        return database.table_of("addresses", pa.table({"ip": inside}))
+        return database.table_of("addresses", pa.table({"ip": inside})).standing_for(networks)
 
     table = view.snapshot.memo.get(("addresses", networks), members)
     return when(address.is_not_null(), table.holds(address))

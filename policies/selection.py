@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from gateaudit.core.sql import TRUE, Sql, call, select
+from gateaudit.core.sql import TRUE, Sql, column, select
 from gateaudit.policies.match import Match, matches_in
 from gateaudit.policies.matching import matching
 from gateaudit.policies.view import View
 from gateaudit.store.hashing import fingerprint_of
+from gateaudit.store.rollups import rolled_up
 
 _MOST_NAMED = 5
 
@@ -16,9 +17,7 @@ def idle_settings(view: View, *, limits_only: bool = False) -> list[str]:
     if not view.snapshot.requests:
         return []
     tests = dict(_limits(view)) | ({} if limits_only else dict(_audit_matches(view)))
-    asked = {name: call("count_if", e) for name, e in tests.items() if not e.is_always(True)}
-    counts = view.database.row(select(asked, view)) if asked else {}
-    notes = [f"{name} selected no request" for name, count in counts.items() if not count]
+    notes = [f"{name} selected no request" for name in _never_true(view, tests)]
     notes += [
         f"identity.{name} was found in no request"
         for name, probe in view.policy.identity.probes().items()
@@ -28,6 +27,18 @@ def idle_settings(view: View, *, limits_only: bool = False) -> list[str]:
         more = f" and {len(absent) - _MOST_NAMED:,} more" if absent[_MOST_NAMED:] else ""
         notes.append(f"no request is from the callers {', '.join(absent[:_MOST_NAMED])}{more}")
     return notes
+
+
+def _never_true(view: View, tests: dict[str, Sql]) -> list[str]:
+    asked = {name: each for name, each in tests.items() if not each.is_always(True)}
+    if not asked:
+        return []
+    columns = {f"test{position}": each for position, each in enumerate(asked.values())}
+    each_request = select(columns | {"segment": column("segment")}, view)
+    anywhere = ", ".join(f"bool_or({name}) AS {name}" for name in columns)
+    parts = rolled_up(view.snapshot, anywhere, f"({each_request})")
+    found = view.database.row(f"SELECT {anywhere} FROM {parts}")
+    return [name for name, holds in zip(asked, found.values(), strict=True) if not holds]
 
 
 def _limits(view: View) -> Iterator[tuple[str, Sql]]:
@@ -59,8 +70,7 @@ def _absent_callers(view: View) -> list[str]:
         # Such a limit takes overrides for values of its own key, which no column has.
         callers = {key: each for key, each in callers.items() if not each.limits}
     columns = "caller, caller_id, token, client_ip"
-    seen = view.database.arrow(
-        f"SELECT unnest([{columns}]) FROM (SELECT DISTINCT {columns} FROM {view})"
-    )
+    parts = view.rolled_up(columns)
+    seen = view.database.arrow(f"SELECT DISTINCT unnest([{columns}]) FROM {parts}")
     names = set(seen[0].to_pylist())
     return [key for key in callers if not names & {key, fingerprint_of(key)}]

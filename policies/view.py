@@ -25,6 +25,7 @@ from gateaudit.policies.paths import path_matches
 from gateaudit.policies.routes.routing import Routing, routing
 from gateaudit.store.hashing import with_fingerprints
 from gateaudit.store.plan import Probe
+from gateaudit.store.rollups import rolled_up
 from gateaudit.store.schema import ALL_LOGGED, BACKEND, DRY_RUN, LIMITER, Side
 from gateaudit.store.snapshot import Snapshot
 
@@ -79,7 +80,8 @@ class View:
             ))
             WHERE {condition}
         """
-        return self.database.view_of("requests_under_policy", query, named, routed.table, condition)
+        view = self.database.view_of("requests_under_policy", query, named, routed.table, condition)
+        return view.standing_for(query)
 
     def _routes(self, routed: Routing) -> dict[str, Sql]:
         stored = column("route")
@@ -130,6 +132,16 @@ class View:
 
     def of_caller(self, name: str) -> "View":
         return View(self.snapshot, self.policy, self["name"].eq(private(name))) if name else self
+
+    def rolled_up(self, outputs: str, where: Sql = TRUE) -> Sql:
+        """See `store/rollups.py`. The result must be held for as long as a query reads it."""
+        return rolled_up(self.snapshot, outputs, self, where)
+
+    def has_any(self, condition: Sql) -> bool:
+        if condition.is_constant or not self.snapshot.saved:
+            return self.database.has_rows(self, condition)
+        counts = self.rolled_up("count(*)", condition)
+        return self.database.has_rows(counts)
 
     def remembered(self, query: str) -> pa.Table:
         """A small result that later page views are likely to want again."""

@@ -1,7 +1,9 @@
 """How long each response told its client to wait, even where the server got the unit wrong."""
 
 from gateaudit.core.sql import FALSE, Sql, call, column, when
+from gateaudit.store.rollups import rolled_up
 from gateaudit.store.snapshot import Snapshot
+from gateaudit.store.source_facts import from_sources
 
 _DELAY, _RESET = column("retry_after_s"), column("advertised_reset_s")
 # A reset is in whole seconds, and was worked out a moment before the response left.
@@ -19,11 +21,14 @@ def is_in_milliseconds(snapshot: Snapshot) -> Sql:
         return FALSE
     sources = snapshot.memo.get("logs with delays in milliseconds", lambda: _sources(snapshot))
     fits = _FITS_THE_RESET & (_DELAY > _RESET + 1.5)
-    return (column("source").is_in(sources) & fits.or_else(_DELAY > 0)).is_true()
+    return (from_sources(sources) & fits.or_else(_DELAY > 0)).is_true()
 
 
 def _sources(snapshot: Snapshot) -> list[int]:
     """Those whose delays are a thousand times their reset, or fall by a thousand a second."""
+    longest = rolled_up(snapshot, "max(retry_after_s) AS delay_s", "traffic")
+    if not snapshot.database.has_rows(longest, column("delay_s") >= 1000):
+        return []
     found = snapshot.database.rows(
         f"""
         WITH delays AS (

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from gateaudit.core.sql import column
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.view import View
 
@@ -14,11 +15,17 @@ def related_sources(view: View) -> list[list[int]]:
     """Groups of sources that share no key, so that one cannot lend its hours to another."""
     snapshot = view.snapshot
     keys = set(map(_telling_column, view.policy.quota_limits))
-    if len(snapshot.spans) == 1 or "" in keys:
+    # A store that saves results gets ready for its second source.
+    if "" in keys or (len(snapshot.spans) == 1 and not snapshot.saved):
         return [list(snapshot.spans)]
     groups = {number: [number] for number in snapshot.spans}
     for key in sorted(keys):
-        own = f"(SELECT {key} AS key, source FROM {view} WHERE {key} IS NOT NULL)"
+        is_keyed = column(key).is_not_null()
+        own = (
+            view.rolled_up(f"{key} AS key, source", is_keyed)
+            if snapshot.saved
+            else f"(SELECT {key} AS key, source FROM {view} WHERE {is_keyed})"
+        )
         if len(groups) > _FEW:
             # One link for each source joins most of them, and spares listing each key's thousands.
             firsts = f"(SELECT key, min(source) AS first FROM {own} GROUP BY key)"

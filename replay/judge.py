@@ -1,24 +1,27 @@
 """Judging a log's own outcomes against its limits, so leniently that a faithful gateway passes."""
 
-import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from gateaudit.core.arrays import Flags, Integers
-from gateaudit.core.sql import TRUE, Sql, Table, any_of, column, when
-from gateaudit.core.units import MINUTE, SECOND
+from gateaudit.core.sql import TRUE, Sql, Table, any_of, list_of, when
+from gateaudit.core.units import HOUR, MINUTE, SECOND
 from gateaudit.policies.limits import Limit
 from gateaudit.policies.view import View
 from gateaudit.replay import engine
 from gateaudit.replay.algorithms.interface import FOREVER_US, Doubt, algorithm_of
 from gateaudit.replay.binding import Binding, bind, unchecked_subjects
 from gateaudit.replay.bounds import LimitBounds
+from gateaudit.replay.chapters import Chapters
 from gateaudit.replay.gateways import related_sources
 from gateaudit.replay.limiter import Decisions, Limiter
+from gateaudit.replay.memory import Memory
 from gateaudit.replay.traffic import UNKNOWN, UNSERVED, Batch, Traffic, with_past
+from gateaudit.store.snapshot import arrived_between
+from gateaudit.store.source_facts import from_sources
 from gateaudit.store.stretches import stretches, usual_spans
 
 # The time from arrival to the limiter is taken to be that of the slowest refusal, within these.
@@ -28,11 +31,12 @@ _ASSUMED_DURATION_US = 5 * SECOND
 _MOST_ADVERTISED_LIMITS = 1000
 _VERDICT_COLUMNS = {
     "id": "BIGINT",
-    "verdict": "VARCHAR",
-    "limit_name": "VARCHAR",
+    "verdict": "TINYINT",
+    "position": "INTEGER",
     "stated": "BIGINT",
     "remaining": "BIGINT",
 }
+_VERDICTS = ("unenforced", "premature", "unjudged", "drift", "near")
 MOST_ADVERTISED_QUOTA = 10**6
 MOST_NEAR = 50
 """Requests with more than this many remaining are never near a limit."""
@@ -41,11 +45,19 @@ MOST_NEAR = 50
 @dataclass(frozen=True)
 class Judgement:
     table: Table
-    """Has `_VERDICT_COLUMNS`. A verdict is unenforced, premature, unjudged, drift or near."""
+    """Has `_VERDICT_COLUMNS`. There may be millions, so names are kept as positions."""
+    limit_names: Sequence[str]
     is_limited: Sql
     """Whether a limit applies to the request, or may."""
     is_known: Sql
     """Whether the log has all that its limits need."""
+
+    def given(self, verdict: str) -> str:
+        """Selects the `id`, `limit_name`, `stated` and `remaining` of those with this verdict."""
+        return f"""
+            SELECT id, {list_of(self.limit_names)}[position + 1] AS limit_name, stated, remaining
+            FROM {self.table} WHERE verdict = {_VERDICTS.index(verdict)}
+        """
 
 
 def judge(view: View, *, prefer_advertised: bool, near: int) -> Judgement:
@@ -63,20 +75,23 @@ def judge(view: View, *, prefer_advertised: bool, near: int) -> Judgement:
         for each in (found.is_limited, found.is_known)
     )
     verdicts = brought_over("verdicts", f"FROM {found.table}")
-    return Judgement(verdicts, limited.holds(view["id"]), known.holds(view["id"]))
+    return Judgement(
+        verdicts, found.limit_names, limited.holds(view["id"]), known.holds(view["id"])
+    )
 
 
 def _judged(view: View, prefer_advertised: bool, near: int) -> Judgement:
     table = view.database.empty_table("verdicts", _VERDICT_COLUMNS)
     groups, limited, known = related_sources(view), [], []
     for sources in groups:
-        is_own = column("source").is_in(sources) if groups[1:] else TRUE
+        is_own = from_sources(sources) if groups[1:] else TRUE
         own = View(view.snapshot, view.policy, is_own)
         if any(each in usual_spans(view.snapshot) for each in sources):
             is_limited, is_known = _Judge(own, sources, prefer_advertised, near).run(table)
             limited.append(is_own & is_limited)
             known.append(is_own & is_known)
-    return Judgement(table, any_of(limited).shared(), any_of(known).shared())
+    names = [each.name for each in view.policy.active_limits]
+    return Judgement(table, names, any_of(limited).shared(), any_of(known).shared())
 
 
 class _Judge:
@@ -86,12 +101,12 @@ class _Judge:
         self._view, self._sources, self._near = view, sources, near
         policy = view.policy
         refused = view.refused
+        durations = view.rolled_up(
+            f"max(end_us - time_us) AS request, max(end_us - time_us) FILTER ({refused}) AS refusal"
+        )
         longest = view.database.row(
-            f"""
-            SELECT coalesce(max(end_us - time_us), 0) AS request,
-                coalesce(max(end_us - time_us) FILTER ({refused}), 0) AS refusal
-            FROM {view}
-            """
+            "SELECT coalesce(max(request), 0) AS request, coalesce(max(refusal), 0) AS refusal "
+            f"FROM {durations}"
         )
         early_us, late_us = self._uncertainty(longest["refusal"])
         # A stray timestamp says nothing about when the log starts. But if a limit can still
@@ -102,6 +117,7 @@ class _Judge:
         self._starts = starts - early_us
         self._ends = ends - early_us - min(longest["request"], MINUTE)
         self._doubt = Doubt(late_us + early_us, int(self._restarts[0]))
+        self._in_flight: dict[int, int] = {}
         # A refusal may have been decided after any request that arrived about then.
         order_us = view["time_us"] - early_us + when(refused, self._doubt.late_us, 0)
         self._traffic = Traffic.for_one_pass(
@@ -180,14 +196,14 @@ class _Judge:
         applies = np.logical_or.reduce([each.applies for each in self._bindings])
         unknown = unchecked_subjects(traffic, self._bindings)
         if applies.any():
-            for found in self._verdicts(applies & ~unknown):
-                verdicts.append(found)
-        coarse = [b.applies for b in self._bindings if self._is_too_coarse(b.limit)]
-        known = applies & ~np.logical_or.reduce([unknown, *coarse])
-        is_limited = traffic.is_among(applies | unknown)
-        return is_limited, is_limited if (known == applies | unknown).all() else traffic.is_among(
-            known
-        )
+            verdicts.extend(self._verdicts(applies & ~unknown))
+        coarse = [each for each in self._bindings if self._is_too_coarse(each.limit)]
+        known = applies & ~np.logical_or.reduce([unknown, *(each.applies for each in coarse)])
+        limits = self._view.policy.limits_key
+        is_limited = traffic.is_among(applies | unknown, limits)
+        if (known == applies | unknown).all():
+            return is_limited, is_limited
+        return is_limited, traffic.is_among(known, limits, [each.position for each in coarse])
 
     def _is_too_coarse(self, limit: Limit) -> bool:
         span_us = limit.period_us
@@ -214,13 +230,8 @@ class _Judge:
                 drifts &= ~binding.applies | (self._advertised != _quotas(binding, amount))
         capacities = [np.where(b.applies, _quotas(b, "capacity"), MOST_NEAR * 2) for b in bindings]
         near = np.minimum(self._near, (np.min(capacities, axis=0) - 1) // 2)
-        names = pa.array([each.limit.name for each in bindings])
-        begun = None
-        for batch, start in self._stretches():
-            if start != begun:
-                begun = start
-                for limiter in (ceilings, floors, witnesses, stated):
-                    limiter.reset(start)
+
+        def judging(batch: Batch, start: int) -> Iterator[pa.Table]:
             refused = refused_subjects[batch.subject]
             unsure = (batch.logged == UNKNOWN) | (batch.logged == UNSERVED)
             logged = np.where(refused, engine.REFUSED, engine.SERVED).astype(np.int8)
@@ -246,13 +257,30 @@ class _Judge:
                     yield pa.table(
                         [
                             batch.id[hits],
-                            pa.repeat(verdict, int(hits.sum())),
-                            names.take(limits[hits]),
+                            np.full(hits.sum(), _VERDICTS.index(verdict), np.int8),
+                            limits[hits].astype(np.int32),
                             amounts[limits[hits], batch.subject[hits]],
                             remaining[hits],
                         ],
                         list(_VERDICT_COLUMNS),
                     )
+
+        memory = Memory([ceilings, floors, witnesses, stated], traffic.subjects["signature"])
+        return self._chapters(memory).run(judging)
+
+    def _chapters(self, memory: Memory) -> Chapters:
+        # Strays from before the first start make a stretch of their own.
+        earliest_us = self._view.snapshot.extent.first_us - self._doubt.late_us
+        as_advertised = [own is not e for own, e in zip(self._bindings, self._stated, strict=True)]
+        met = [each.name for each in self._bounds.limits]
+        return Chapters(
+            self._traffic,
+            memory,
+            np.append(earliest_us, self._restarts),
+            margin_us=self._doubt.late_us + MINUTE,
+            events=(self._starts, self._ends),
+            settings=(self._view.policy.limits_key, self._doubt, self._near, as_advertised, met),
+        )
 
     def _doubtful_refusals(
         self, batch: Batch, refused: Flags, floor: Decisions, witnessed: Flags, restart: int
@@ -274,22 +302,20 @@ class _Judge:
             has_room = ~floor.limited[rows] & (age_us >= memory_us) & is_filled
             # Requests still in flight when the log ends are not in it, yet have used some quota.
             if (ending := times >= self._ends[number]).any():
-                has_room &= ~ending | (floor.remaining[rows] >= _most_in_flight(batch[~refused]))
+                has_room &= ~ending | (floor.remaining[rows] >= self._most_in_flight(number))
             premature[rows] = has_room = has_room & ~self._traffic.flags("lacks_cost")[subjects]
             unjudged[rows] = ~has_room & ~(is_settled & floor.limited[rows])
         return premature, unjudged
 
-    def _stretches(self) -> Iterator[tuple[Batch, int]]:
-        """Batches that cross no gap in the log, each with the start of its stretch."""
-        # Strays from before the first start make a stretch of their own.
-        earliest_us = self._view.snapshot.extent.first_us - self._doubt.late_us
-        restarts = np.append(earliest_us, self._restarts)
-        for batch in self._traffic.batches():
-            first, last = (np.searchsorted(restarts, batch.time_us[[0, -1]], "right") - 1).clip(0)
-            starts = restarts[first : last + 1]
-            ends = [0, *np.searchsorted(batch.time_us, starts[1:]), len(batch)]
-            for start, rows in zip(starts.tolist(), itertools.pairwise(ends), strict=True):
-                yield batch[slice(*rows)], start
+    def _most_in_flight(self, stretch: int) -> int:
+        """Of the served requests in the last hour of that stretch of the log."""
+        if stretch not in self._in_flight:
+            end_us = int(self._ends[stretch])
+            last_hour = arrived_between(end_us - HOUR, end_us + self._doubt.late_us + MINUTE)
+            is_served = last_hour & self._view.refused.is_not_true()
+            batches = self._traffic.batches_where(is_served)
+            self._in_flight[stretch] = max(map(_most_at_once, batches), default=0)
+        return self._in_flight[stretch]
 
     def _unknown_past(self, start: int) -> tuple[Integers, Integers]:
         """For each subject, the longest `memory_us` and the shortest `benefit_us` of its limits."""
@@ -307,7 +333,7 @@ class _Judge:
         return longest, shortest
 
 
-def _most_in_flight(served: Batch) -> int:
+def _most_at_once(served: Batch) -> int:
     ended = np.searchsorted(np.sort(served.time_us + served.duration_us), served.time_us, "right")
     return int((np.arange(1, len(served) + 1) - ended).max(initial=0))
 

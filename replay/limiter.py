@@ -1,7 +1,7 @@
 """The state of a set of limits, carried from batch to batch."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -79,6 +79,8 @@ class Counters:
     keys: NDArray[Any]
     zone: Sequence[int] = ()
     """Its offset from UTC, then the moment and the new offset of each change."""
+    name: tuple[str | int, int] = (0, 0)
+    """The shared counter or the limit's position, and which of its bounds this is."""
 
     def __add__(self, other: "Counters") -> "Counters":
         """For limits that share these counters."""
@@ -90,7 +92,20 @@ class Counters:
             np.concatenate((self.rows, other.rows + len(self.table))),
             np.concatenate((self.keys, other.keys)),
             self.zone,
+            self.name,
         )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where in a limiter's state the keys of some counters are."""
+
+    counters: Counters
+    key_of_subject: Integers
+    """For each of the counters' subjects, a position in the two below."""
+    offsets: Integers
+    words: Integers
+    """For each node."""
 
 
 class Limiter:
@@ -99,6 +114,7 @@ class Limiter:
         table: list[Parameters] = []
         columns: list[list[Integers]] = [[np.empty(0, np.int64)] for _ in range(3)]
         self._constants: list[tuple[Integers, Integers]] = []
+        self.layouts: list[Layout] = []
         size = 0
         for each in counters:
             offsets, size = self._allocate(each, requests[each.subjects], size)
@@ -136,6 +152,7 @@ class Limiter:
         for binding in (each for each in bindings if each.applies.any()):
             for number, own in enumerate(_counters(binding, parameters_of)):
                 name = binding.limit.counter or binding.position, number
+                own = replace(own, name=name)
                 counters[name] = counters[name] + own if name in counters else own
         return Limiter(counters.values(), requests, passes)
 
@@ -153,6 +170,7 @@ class Limiter:
         sizes = engine.HEADER_WORDS + words * first.nodes
         offsets = start + np.cumsum(sizes) - sizes
         self._constants.append((offsets + engine.NODE_WORDS, words))
+        self.layouts.append(Layout(counters, keys, offsets, words))
         return offsets[keys], start + int(sizes.sum())
 
     def _write_constants(self) -> None:

@@ -4,16 +4,19 @@ A retry is the same client's next request with the same method, URL and body, th
 the earlier one was answered and within ten minutes.
 """
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
 from gateaudit.core.arrays import Integers
-from gateaudit.core.sql import Sql, Table, all_of, first_of, when
+from gateaudit.core.sql import TRUE, Sql, Table, all_of, first_of, when
 from gateaudit.core.units import MINUTE
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
 from gateaudit.replay.delays import told_delay_s
 from gateaudit.store.plan import Probe
+from gateaudit.store.rollups import by_segment_with_neighbours
 
 RETRY_WITHIN_US = 10 * MINUTE
 SAME_URL = "method, host, path, query, url_hash"
@@ -67,44 +70,58 @@ def link_retries(view: View, earlier: Sql) -> Table:
 
 
 def _link(view: View, earlier: Sql) -> Table:
-    table, key = view.database.empty_table("retries", _LINK_COLUMNS), idempotency_key(view)
-    if not view.database.has_rows(view, earlier):
+    table, snapshot = view.database.empty_table("retries", _LINK_COLUMNS), view.snapshot
+    longest = view.rolled_up("max(end_us - time_us) AS duration_us", earlier)
+    duration_us = view.database.row(f"SELECT max(duration_us) AS us FROM {longest}")["us"]
+    if duration_us is None:
         return table
-    target = f"hash(client, {SAME_URL})"
+    found: object = f"({_links_sql(view, earlier)})"
+    if snapshot.saved:
+        # Rounded up, so that it seldom changes.
+        reach_us = 2 * RETRY_WITHIN_US + (MINUTE << (duration_us // MINUTE).bit_length())
+        found = by_segment_with_neighbours(
+            snapshot, partial(_links_sql, view, earlier), reach_us, RETRY_WITHIN_US
+        )
+    links = view.database.arrow(f"SELECT * EXCLUDE (segment) FROM {found} ORDER BY id")
+    first, depth = _runs(links["id"].to_numpy(), links["earlier_id"].to_numpy())
+    links = links.append_column("attempts", pa.array(depth + 1))
+    table.append(links.append_column("first_delay_s", links["earlier_delay_s"].take(first)))
+    return table
+
+
+def _links_sql(view: View, earlier: Sql, is_read: Sql = TRUE) -> str:
+    key, target = idempotency_key(view), f"hash(client, {SAME_URL})"
     # A refused request's body is often not logged, but its key leads to one that is.
-    body_or_key = "coalesce(body, min(body) OVER (PARTITION BY target, key), key)"
-    links = view.database.arrow(
-        f"""
+    body_or_key = f"""coalesce(body, min(body) OVER (
+        PARTITION BY target, key ORDER BY time_us
+        RANGE BETWEEN {RETRY_WITHIN_US} PRECEDING AND {RETRY_WITHIN_US} FOLLOWING), key)"""
+    return f"""
         WITH candidates AS (
-            SELECT id, time_us, end_us, status, {told_delay_s(view.snapshot)} AS retry_after_s,
+            SELECT id, segment, time_us, end_us, status,
+                {told_delay_s(view.snapshot)} AS retry_after_s,
                 greatest(end_us, time_us + resolution_us) AS answered_us,
                 {key} AS key,
                 {target} AS target,
                 {body_identity(view)} AS body,
                 {earlier.is_true()} AS is_earlier
             FROM {view}
-            WHERE {is_traceable(view)}
-                AND {target} IN (SELECT {target} FROM {view} WHERE {earlier})
+            WHERE {is_read & is_traceable(view)}
+                AND {target} IN (SELECT {target} FROM {view} WHERE {is_read & earlier})
         ), identified AS (
             SELECT *, hash(target, {"body" if key.is_absent else body_or_key}) AS identity
             FROM candidates
         ), arrivals AS (
-            SELECT identity, time_us, min(id) AS id FROM identified GROUP BY ALL
+            SELECT identity, time_us, min(id) AS id, arg_min(segment, id) AS segment
+            FROM identified GROUP BY ALL
         )
-        SELECT r.id, e.id AS earlier_id, e.status AS earlier_status, e.key AS earlier_key,
-            e.retry_after_s AS earlier_delay_s, e.end_us AS earlier_end_us,
+        SELECT r.id, r.segment, e.id AS earlier_id, e.status AS earlier_status,
+            e.key AS earlier_key, e.retry_after_s AS earlier_delay_s, e.end_us AS earlier_end_us,
             (r.time_us - e.end_us) / 1e6 AS wait_s
         FROM (FROM identified WHERE is_earlier) e
         ASOF JOIN arrivals r ON e.identity = r.identity AND e.answered_us <= r.time_us
         WHERE r.time_us - e.end_us <= {RETRY_WITHIN_US}
         QUALIFY row_number() OVER (PARTITION BY r.id ORDER BY e.end_us DESC, e.id DESC) = 1
-        ORDER BY r.id
-        """
-    )
-    first, depth = _runs(links["id"].to_numpy(), links["earlier_id"].to_numpy())
-    links = links.append_column("attempts", pa.array(depth + 1))
-    table.append(links.append_column("first_delay_s", links["earlier_delay_s"].take(first)))
-    return table
+    """
 
 
 def _runs(ids: Integers, earlier_ids: Integers) -> tuple[Integers, Integers]:

@@ -17,13 +17,15 @@ from numpy.typing import NDArray
 
 from gateaudit.core.arrays import Flags, Integers, columns_of, flags
 from gateaudit.core.distinct import Codes, distinct_rows
-from gateaudit.core.sql import TRUE, Sql, Value, call, case, literal, select, sql, when
+from gateaudit.core.sql import TRUE, Sql, Value, call, case, column, literal, select, sql, when
 from gateaudit.policies.limits import Cost, Limit
 from gateaudit.policies.match import Match
 from gateaudit.policies.matching import matching
 from gateaudit.policies.view import View
 from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.keys import Key, key_attributes
+from gateaudit.store.dependencies import digest
+from gateaudit.store.rollups import rolled_up
 from gateaudit.store.schema import DRY_RUN, LIMITER
 
 BATCH_ROWS = 1 << 17
@@ -136,14 +138,15 @@ class Traffic:
             "duration_us": view["end_us"] - view["time_us"],
             "logged": when(is_reported, _logged(view), UNKNOWN).cast("TINYINT"),
         }
-        rows = select(of_request | columns, view)
+        each_request = select(columns | {"segment": column("segment")}, view)
+        counts = rolled_up(view.snapshot, f"{names}, count(*) AS requests", f"({each_request})")
         subjects = database.table_of(
             "subjects",
             f"""
             SELECT (row_number() OVER (ORDER BY signature) - 1)::INTEGER AS subject, *
             FROM (
-                SELECT {names}, count(*) AS requests, hash({names}) AS signature
-                FROM ({rows})
+                SELECT {names}, sum(requests)::BIGINT AS requests, hash({names}) AS signature
+                FROM {counts}
                 GROUP BY {names}
             )
             """,
@@ -157,22 +160,27 @@ class Traffic:
         self.reported = self.flags("reported")
         self.counted: Integers = self.requests * self.reported
         """Each subject's requests within the range."""
+        self._columns, self._subjects = (of_request, columns), subjects
         self.numbered = database.view_of(
-            "numbered_requests",
-            f"""
-            SELECT id, time_us, subject, duration_us, logged
-            FROM ({rows})
-            JOIN (SELECT subject, signature FROM {subjects}) ON signature = hash({names})
-            """,
-            view,
-            subjects,
-            attributes,
+            "numbered_requests", self._numbered_sql(TRUE), view, subjects, attributes
         )
         """The columns of a Batch, in no order."""
         in_order = f"FROM {self.numbered} ORDER BY time_us, id"
         self._sorted = (database.table_of if keep else database.view_of)("arrivals", in_order)
         self._peaks: dict[int, Integers] = {}
         self._keys: dict[object, tuple[Key, Codes]] = {}
+
+    def rows_sql(self, where: Sql = TRUE) -> str:
+        """All that the replay reads of each request."""
+        of_request, attributes = self._columns
+        return select(of_request | attributes, f"(FROM {self.view} WHERE {where})")
+
+    def _numbered_sql(self, where: Sql) -> str:
+        return f"""
+            SELECT id, time_us, subject, duration_us, logged
+            FROM ({self.rows_sql(where)}) JOIN (SELECT subject, signature FROM {self._subjects})
+                ON signature = hash({", ".join(self._columns[1])})
+        """
 
     @staticmethod
     def for_limits(
@@ -206,7 +214,14 @@ class Traffic:
         return Batch.concat([empty, *self.batches()])
 
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[Batch]:
-        for batch in self.view.database.stream(f"FROM {self._sorted}", rows):
+        return self._batches(f"FROM {self._sorted}", rows)
+
+    def batches_where(self, condition: Sql) -> Iterator[Batch]:
+        """The condition is on the view's columns."""
+        return self._batches(f"{self._numbered_sql(condition)} ORDER BY time_us, id", BATCH_ROWS)
+
+    def _batches(self, query: str, rows: int) -> Iterator[Batch]:
+        for batch in self.view.database.stream(query, rows):
             yield Batch(*(each.to_numpy() for each in batch.columns))
 
     def peaks(self, period_us: int) -> Integers:
@@ -226,12 +241,14 @@ class Traffic:
             )["peak"].to_numpy()
         return self._peaks[period_us]
 
-    def is_among(self, subjects: Flags) -> Sql:
-        """Whether a request of the view is one of these subjects'."""
+    def is_among(self, subjects: Flags, *meaning: object) -> Sql:
+        """Whether a request of the view is one of these subjects'. `meaning` is what chose them."""
         if subjects.all() or not subjects.any():
             return literal(bool(subjects.any()))
         signatures = pa.table({"signature": self.subjects["signature"].filter(subjects)})
-        table = self.view.database.table_of("chosen_subjects", signatures)
+        table = self.view.database.table_of("chosen_subjects", signatures).standing_for(
+            digest(*meaning)
+        )
         return table.holds(self._signature.shared()).shared()
 
     def flags(self, name: str) -> Flags:

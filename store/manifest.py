@@ -120,6 +120,12 @@ class Segment(_Entry):
     def rows(self) -> int:
         return sum(rows for rows, _, _ in self.parts.values())
 
+    @property
+    def span(self) -> Span:
+        """Its first and last arrival."""
+        _, firsts, lasts = zip(*self.parts.values(), strict=True)
+        return min(firsts), max(lasts)
+
 
 class Manifest(_Entry):
     version: int = FORMAT_VERSION

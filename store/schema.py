@@ -106,5 +106,5 @@ REJECT_COLUMNS = {
     "reason": "VARCHAR",
     "time": "TIMESTAMPTZ",
 }
-INNER_COLUMNS = ("source", "capture", "record", "match_path", "match_query")
+INNER_COLUMNS = ("segment", "source", "capture", "record", "match_path", "match_query")
 """Left out of `requests`. The last two are the URL as it is matched, with hashes for secrets."""

@@ -102,12 +102,15 @@ def read_segment(folder: Path, segment: Segment, columns: list[str] | None = Non
 
 
 def scan_sql(folder: Path, segments: Sequence[Segment], columns: Mapping[str, str]) -> str:
-    """A subquery over the segments. Those of `columns` that no segment has are NULL."""
+    """A subquery over the segments. Those of `columns` that no segment has are NULL.
+
+    A row's `segment` is a position among them.
+    """
     stored = dict.fromkeys(name for each in segments for name in each.columns)
     absent = [f"{null(kind)} AS {identifier(n)}" for n, kind in columns.items() if n not in stored]
     if not segments:
-        return f"(SELECT {', '.join(absent)} WHERE false)"
+        return f"(SELECT 0::UBIGINT AS segment, {', '.join(absent)} WHERE false)"
     alike = all(len(each.columns) == len(stored) for each in segments)
     files = list_of(glob.escape(str(folder / each.name)) for each in segments)
     scan = f"read_parquet({files}, hive_partitioning = false, union_by_name = {not alike})"
-    return f"(SELECT {', '.join(['*', *absent])} FROM {scan})"
+    return f"(SELECT {', '.join(['*', 'file_index AS segment', *absent])} FROM {scan})"

@@ -15,16 +15,19 @@ import pyarrow as pa
 from gateaudit.core.buckets import width_us
 from gateaudit.core.memo import Memo
 from gateaudit.core.sql import TRUE, Database, Sql, all_of, call, column, null
-from gateaudit.core.times import TimeRange, from_us, on_day_of, parse_time, time_of_day
+from gateaudit.core.times import ALL_TIME, TimeRange, from_us, on_day_of, parse_time, time_of_day
 from gateaudit.store.manifest import Manifest, Segment, Source, Traits, read_manifest
 from gateaudit.store.plan import Probe
+from gateaudit.store.saved import SavedResults
 from gateaudit.store.schema import INNER_COLUMNS, OWN_MESSAGE, REJECT_COLUMNS, STORED_COLUMNS
 from gateaudit.store.segments import is_intact, scan_sql
-from gateaudit.store.source_facts import source_facts, traffic_sql
+from gateaudit.store.source_facts import from_sources, source_facts, traffic_sql
 
 # Below this, copying the rows into memory costs less than planning each query over files.
 _IN_MEMORY_ROWS = 20_000
 _MOST_REMEMBERED = 128
+SAVES_FROM_ROWS = 100_000
+"""For fewer requests, working a result out is as quick as looking it up."""
 
 
 class Extent(NamedTuple):
@@ -90,6 +93,13 @@ class Snapshot:
         self.database = Database(paths=[*files, *writable], spills=True)
         self.memo = Memo(_MOST_REMEMBERED)
         """For results worked out from this data, which never changes."""
+        requests = (each for each in self.segments if each.kind == "requests")
+        self.request_segments = sorted(requests, key=lambda each: each.span)
+        """A request's `segment` is a position here."""
+        is_large = sum(each.rows for each in self.request_segments) >= SAVES_FROM_ROWS
+        saves = is_large and not temporary and not chosen
+        self.saved = SavedResults(self.folder, self.manifest) if saves else None
+        self.source_facts = source_facts(self.sources, self.spans)
         self._create_tables()
 
     def __enter__(self) -> Self:
@@ -144,7 +154,13 @@ class Snapshot:
 
     def whole_store(self) -> AbstractContextManager["Snapshot"]:
         if self.time_range.since or self.time_range.until or self.chosen:
-            return Snapshot(self.folder, None, self.manifest, verify=bool(self.damaged))
+            return Snapshot(
+                self.folder,
+                None,
+                self.manifest,
+                verify=bool(self.damaged),
+                temporary=self.is_temporary,
+            )
         return nullcontext(self)
 
     def holds_in(self, wider: "Snapshot") -> Sql:
@@ -166,7 +182,9 @@ class Snapshot:
             return self
         start = None if memory_us is None else from_us(since - memory_us)
         wider = replace(self.time_range, since=start)
-        return self.memo.get(wider, lambda: Snapshot(self.folder, wider, self.manifest))
+        return self.memo.get(
+            wider, lambda: Snapshot(self.folder, wider, self.manifest, temporary=self.is_temporary)
+        )
 
     def _needed_segments(self, verify: bool) -> tuple[list[Segment], list[Segment]]:
         """Those that are intact, and those that are not."""
@@ -200,7 +218,7 @@ class Snapshot:
 
     def comes_from(self, wanted: Callable[[Source], bool]) -> Sql:
         numbers = [number for number in self.spans if wanted(self.manifest.sources[number])]
-        return TRUE if len(numbers) == len(self.spans) else column("source").is_in(numbers).shared()
+        return TRUE if len(numbers) == len(self.spans) else from_sources(numbers).shared()
 
     def usually_has(self, name: str) -> Sql:
         """Whether the request's log has this column as a rule. There may be thousands of logs."""
@@ -255,11 +273,8 @@ class Snapshot:
         return int(self.database.row(query)["n"])
 
     def _create_tables(self) -> None:
-        sources = source_facts(self.sources, self.spans)
-        requests, rejects = (
-            [each for each in self.segments if each.kind == kind]
-            for kind in ("requests", "rejects")
-        )
+        sources = self.source_facts
+        requests, rejects = self.request_segments, [e for e in self.segments if e.kind == "rejects"]
         opened = self.manifest.spans(requests)
         traffic = traffic_sql(
             scan_sql(self.folder, requests, STORED_COLUMNS),
@@ -293,3 +308,9 @@ def _arrived_in(time_range: TimeRange) -> Sql:
     return all_of(
         [time >= since if time_range.since else TRUE, time < until if time_range.until else TRUE]
     )
+
+
+def arrived_between(since_us: int, until_us: int) -> Sql:
+    """Unlike a test of `time_us`, it spares the scan every other part of the store."""
+    since, until = max(since_us, ALL_TIME[0]), min(until_us, ALL_TIME[1])
+    return column("time").between(*(call("make_timestamptz", each) for each in (since, until)))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import pyarrow as pa
 
-from gateaudit.core.sql import FALSE, Row, Sql, call, column, literal, when
+from gateaudit.core.sql import FALSE, Row, Sql, call, column, literal, sql, when
 from gateaudit.store.manifest import Source
 from gateaudit.store.schema import (
     EMPTY_BODY,
@@ -13,6 +13,14 @@ from gateaudit.store.schema import (
     RECORD_BITS,
     STORED_COLUMNS,
 )
+
+SOURCES_MARK = "/*sources*/"
+
+
+def from_sources(numbers: Collection[int]) -> Sql:
+    """The list is marked, so that a saved result depends only on the sources that it is of."""
+    listed = ", ".join(map(str, numbers))
+    return sql(f"({{}} IN {SOURCES_MARK}({listed}))", column("source")) if numbers else FALSE
 
 
 def source_facts(sources: Iterable[Source], spans: Mapping[int, tuple[int, int, int]]) -> pa.Table:

@@ -4,9 +4,10 @@ import itertools
 import statistics
 from collections.abc import Iterable
 
-from gateaudit.core.sql import Sql, all_of, column
+from gateaudit.core.sql import Row, Sql, all_of, column
 from gateaudit.core.times import Span
 from gateaudit.core.units import MINUTE
+from gateaudit.store.rollups import rolled_up
 from gateaudit.store.snapshot import Snapshot
 
 _EDGE_REQUESTS = 16
@@ -16,22 +17,24 @@ _TIMES_THE_USUAL_GAP = 10
 
 def usual_spans(snapshot: Snapshot, least_gap_us: int = MINUTE) -> dict[int, Span]:
     """Each source's first and last arrival in the range, without those far from all the others."""
-    edges = snapshot.memo.get(
-        "edges of each source",
-        lambda: snapshot.database.rows(
-            f"""
-            SELECT source,
-                min(time_us, {_EDGE_REQUESTS}) AS earliest,
-                max(time_us, {_EDGE_REQUESTS}) AS latest
-            FROM traffic
-            GROUP BY source
-            """
-        ),
-    )
+    edges = snapshot.memo.get("edges of each source", lambda: _edges(snapshot))
     return {
         row["source"]: (_edge(row["earliest"], least_gap_us), _edge(row["latest"], least_gap_us))
         for row in edges
     }
+
+
+def _edges(snapshot: Snapshot) -> list[Row]:
+    most = _EDGE_REQUESTS
+    outputs = f"source, min(time_us, {most}) AS earliest, max(time_us, {most}) AS latest"
+    parts = rolled_up(snapshot, outputs, "traffic")
+    return snapshot.database.rows(
+        f"""
+        SELECT source, list_sort(flatten(list(earliest)))[:{most}] AS earliest,
+            list_reverse_sort(flatten(list(latest)))[:{most}] AS latest
+        FROM {parts} GROUP BY source ORDER BY source
+        """
+    )
 
 
 def _edge(times: list[int], least_gap_us: int) -> int:

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from gateaudit.core.errors import StoreError
 from gateaudit.store.manifest import MANIFEST, Manifest, Segment, read_manifest, write_manifest
+from gateaudit.store.saved import SavedResults
 from gateaudit.store.segments import SUFFIX, SegmentWriter, is_intact, read_segment
 
 SMALL_ROWS = 50_000
@@ -77,6 +78,8 @@ class Transaction:
         used = {each.reading.log_format for each in manifest.sources.values()}
         manifest.formats = {key: own for key, own in manifest.formats.items() if key in used}
         manifest.generation += 1
+        if self._durable:
+            SavedResults(self.folder, manifest).sweep(erasing=at_once)
         write_manifest(self.folder, manifest)
         self._committed = listed
         _sweep(self.folder, manifest)

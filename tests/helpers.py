@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import sysconfig
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
@@ -112,12 +114,18 @@ def stored(store="store"):
 
 def text_of_store(store="store"):
     """Everything in every file of it, listed or not."""
-    texts = [
-        str(pq.read_table(each).to_pydict()) if each.suffix == ".parquet" else each.read_text()
-        for each in Path(store).iterdir()
-        if each.stat().st_size
-    ]
-    return "\n".join(texts)
+    return "\n".join(_text_of(each) for each in Path(store).iterdir() if each.stat().st_size)
+
+
+def _text_of(path):
+    if path.suffix == ".parquet":
+        return str(pq.read_table(path).to_pydict())
+    if path.suffix != ".sqlite":
+        return path.read_text()
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        results = database.execute("SELECT content FROM results WHERE length(content)").fetchall()
+    tables = [pa.ipc.open_stream(each).read_all().to_pydict() for (each,) in results]
+    return path.read_bytes().decode("latin-1") + str(tables)
 
 
 def audited(log, policy="", *options):

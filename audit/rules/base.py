@@ -76,6 +76,11 @@ class Rule(RuleSettings):
         return (match for _, match in matches_in(self))
 
     @property
+    def can_be_saved(self) -> bool:
+        """Whether a request's result follows from that request and the tables of its `Check`."""
+        return True
+
+    @property
     def title(self) -> str:
         return self.summary
 

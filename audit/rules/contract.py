@@ -7,7 +7,14 @@ import pyarrow as pa
 
 from gateaudit.audit.rules.base import Check, ClientRule
 from gateaudit.audit.rules.conditions import api_answered, is_success, succeeded
-from gateaudit.audit.rules.operations import OPERATION, ContractRule, api_of, is_among, named
+from gateaudit.audit.rules.operations import (
+    OPERATION,
+    ContractRule,
+    answers,
+    api_of,
+    is_among,
+    named,
+)
 from gateaudit.core.sql import TRUE, Sql, all_of, any_of, case, concat, null, when
 from gateaudit.policies.model import Policy
 from gateaudit.policies.openapi.operations import Credential
@@ -102,12 +109,7 @@ class StatusUndeclared(ContractRule):
 
     def check(self, view: View) -> Check:
         status, operations = view["status"], api_of(view).operations
-        found = view.database.rows(f"SELECT DISTINCT {OPERATION} AS n, status FROM {view}")
-        unlisted = [
-            row["n"] * 1000 + row["status"]
-            for row in found
-            if None not in row.values() and not operations[row["n"]].response_to(row["status"])
-        ]
+        unlisted = [n * 1000 + e for n, e in answers(view) if not operations[n].response_to(e)]
         table = view.database.table_of(
             "unlisted", pa.table([pa.array(unlisted, pa.int32())], ["key"])
         )

@@ -13,6 +13,11 @@ from gateaudit.policies.view import View
 from gateaudit.store.schema import MASK
 
 _MAY_BE_MASKED = ("path", "query", "host", "tier", "error_code", "request_id", "correlation_id")
+_READS_MORE = re.compile(
+    r"(?i)\b(?:select|from|table|pivot\w*|id|file|segment|columns|now|today|age|ago|local\w+"
+    r"|\w*current_\w+|\w+_timestamp|\w*random\w*|uuid\w*)\b"
+)
+"""Other requests, what a later ingest can rename, the clock, or chance."""
 
 
 def _condition(text: str) -> str:
@@ -44,6 +49,10 @@ class SqlRule(Rule):
     @property
     def party(self) -> Party:
         return self.side
+
+    @property
+    def can_be_saved(self) -> bool:
+        return not _READS_MORE.search(self.sql)
 
     def named_routes(self) -> frozenset[str]:
         literals = (

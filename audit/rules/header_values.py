@@ -7,7 +7,7 @@ from gateaudit.audit.rules.base import Check, Fault, Rule
 from gateaudit.audit.rules.conditions import api_answered
 from gateaudit.audit.rules.headers import header_value
 from gateaudit.core.headers import header_key
-from gateaudit.core.sql import Sql, any_of, call, case, literal, when
+from gateaudit.core.sql import TRUE, Sql, any_of, call, case, literal, when
 from gateaudit.core.units import SECOND, Duration
 from gateaudit.ingest.capture.limit_headers import LIMIT_HEADERS, Advert, adverts, number, reset_us
 from gateaudit.ingest.parse.times import http_date_us
@@ -47,7 +47,7 @@ class HeaderValue(Rule):
             if not (captured := snapshot.captured(header_value(name))).is_always(True)
         ).shared()
         sent = any_of(each.is_not_null() for each in kept.values()) | unkept
-        logged = any_of(view.logged("response", each) for each in _HEADERS if _is_seen(view, each))
+        logged = any_of(_is_seen(view, each) & view.logged("response", each) for each in _HEADERS)
         # A gateway's refusal is often a 503, and what it sends with it must be right too.
         applies = case([(sent, True), (logged | ~api_answered(view, self.match), False)])
         hidden = any_of(each.contains(MASK) for each in kept.values())
@@ -101,10 +101,12 @@ class HeaderValue(Rule):
         return case((advertised.eq(quota), span) for quota, span in longest.items())
 
 
-def _is_seen(view: View, header: str) -> bool:
-    """Spares the query a test for each of the many dialects that no log has."""
-    traits, key = view.snapshot.traits, header_key(header)
-    return header in _USUAL or any(key in each.response_headers for each in traits)
+def _is_seen(view: View, header: str) -> Sql:
+    """Spares the query a test for each of the many dialects that a log does not have."""
+    key = header_key(header)
+    if header in _USUAL:
+        return TRUE
+    return view.snapshot.comes_from(lambda source: key in source.traits.response_headers)
 
 
 def _not_a_count(name: str, text: Sql) -> Iterator[Fault]:

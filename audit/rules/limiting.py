@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gateaudit.audit.rules.base import Check, Rule
-from gateaudit.core.sql import TRUE, Sql, Table, call, case, column, concat, literal, sql
+from gateaudit.core.sql import TRUE, Sql, Table, call, case, column, concat, sql
 from gateaudit.policies.rule_settings import Severity
 from gateaudit.policies.view import View
 from gateaudit.replay.judge import MOST_NEAR, Judgement, judge
@@ -35,7 +35,7 @@ class LimitRule(Rule):
 
     def _given(self, view: View, verdict: str, columns: str = "*") -> Table:
         judgement = self._judgement(view)
-        own = f"SELECT {columns} FROM {judgement.table} WHERE verdict = {literal(verdict)}"
+        own = f"SELECT {columns} FROM ({judgement.given(verdict)})"
         return view.database.view_of(verdict, own, judgement)
 
     def _outcomes(self, view: View, *, refused: bool) -> tuple[Sql, Sql]:
@@ -124,12 +124,14 @@ class LimitNear(LimitRule):
         # Of a very small limit, every request is within a few of the end.
         within = sql("least({}, {})", self.within, (view["advertised_limit"] - 1) // 2)
         told = view["advertised_remaining"].between(0, within) & ~view.refused
+        by_header = view.rolled_up("source, record, advertised_remaining", told)
         near = view.database.table_of(
             "near_limit",
             f"""
             SELECT id, remaining FROM {replayed} WHERE remaining <= {self.within}
             UNION ALL
-            SELECT id, advertised_remaining FROM {view} WHERE {told}
+            SELECT first_id + record, advertised_remaining
+            FROM {by_header} JOIN sources USING (source)
             """,
         )
         faults = [(TRUE, f"within {self.within} requests of its limit")]

@@ -40,11 +40,19 @@ def named(view: View) -> Sql:
     return view.database.table_of("operation_ids", table).lookup(OPERATION)
 
 
+def answers(view: View) -> list[tuple[int, int]]:
+    """Each operation's number, with each status that it answered."""
+    parts = view.rolled_up(
+        f"{OPERATION}, status", OPERATION.is_not_null() & column("status").is_not_null()
+    )
+    found = view.database.rows(f"SELECT DISTINCT * FROM {parts} ORDER BY ALL")
+    return [(each["operation_number"], each["status"]) for each in found]
+
+
 def requiring_header(view: View) -> list[tuple[str, Sql]]:
     """For each header that the file requires of some responses: whether it does of this one."""
     api, keys = api_of(view), dict[str, list[int]]()
-    found = view.database.rows(f"SELECT DISTINCT {OPERATION} AS n, status FROM {view}")
-    for number, status in (row.values() for row in found if None not in row.values()):
+    for number, status in answers(view):
         response = api.operations[number].response_to(status)
         for name in response.required_headers if response else ():
             keys.setdefault(name, []).append(number * 1000 + status)

@@ -67,9 +67,7 @@ class RetryEarly(_AfterRefusal):
         # A 503 that says how long to wait binds the client just as a 429 does.
         unavailable = view["status"].eq(503) & view["retry_after_s"].is_not_null()
         # Without any, this rule can share the retries that the others have linked.
-        told = view.told_to_wait | (
-            unavailable if view.database.has_rows(view, unavailable) else FALSE
-        )
+        told = view.told_to_wait | (unavailable if view.has_any(unavailable) else FALSE)
         return self._check(view, told, fault, _waited_of(_TOLD_S))
 
 

@@ -26,7 +26,7 @@ _ENDPOINT = joined(
 )
 _VERSION = column("route").extract(r"/v(\d+)(?:/|$)").try_cast("INTEGER").or_else(0)
 _SUCCESS = column("status").between(200, 299)
-_SERVED = f"{_SUCCESS} AND response_shape IS NOT NULL"
+_SERVED = _SUCCESS & column("response_shape").is_not_null()
 # What a baseline kept is taken to have been seen at this time, before any log.
 _EARLIER_US = -1
 
@@ -48,6 +48,12 @@ class SchemaBreaking(Rule):
 
     def check_since(self, view: View, earlier: Promises) -> Check:
         database, own = view.database, self._requests(view)
+        counted = view.rolled_up(
+            f"""method, route, count(*) FILTER ({_SUCCESS}) AS served,
+            count(*) FILTER (status IN (404, 405, 410, 501)) AS missing,
+            min(time_us) AS first_us, max(time_us) FILTER ({_SUCCESS}) AS last_served_us""",
+            is_own := self._is_judged(view),
+        )
         routes = _table(database, earlier.routes, method="VARCHAR", route="VARCHAR")
         history = database.table_of(
             "route_history",
@@ -55,12 +61,7 @@ class SchemaBreaking(Rule):
             SELECT method, route, sum(served) AS served, sum(missing) AS missing,
                 min(first_us) AS first_us, max(last_served_us) AS last_served_us
             FROM (
-                SELECT method, route,
-                    count(*) FILTER ({_SUCCESS}) AS served,
-                    count(*) FILTER (status IN (404, 405, 410, 501)) AS missing,
-                    min(time_us) AS first_us,
-                    max(time_us) FILTER ({_SUCCESS}) AS last_served_us
-                FROM {own} GROUP BY ALL
+                FROM {counted}
                 UNION ALL
                 SELECT method, route, {self.evidence}, 0, NULL, {_EARLIER_US} FROM {routes}
             )
@@ -76,12 +77,18 @@ class SchemaBreaking(Rule):
         if not view["response_shape"].is_absent and (most["served"] or 0) >= 2 * self.evidence:
             texts = dict.fromkeys(("endpoint", "field", "parent", "kind"), "VARCHAR")
             fields = _table(database, earlier.fields, **texts, optional="BOOLEAN")
-            found.append(self._fields_changed(own, fields))
+            shapes = shapes_of(view, is_own)
+            found.append(self._fields_changed(own, shapes, fields))
         if not view["error_code"].is_absent:
             codes = _table(
                 database, earlier.codes, version="INT", error_code="VARCHAR", status="INT"
             )
-            found.append(self._codes_moved(own, codes))
+            errors = view.rolled_up(
+                f"""{_VERSION} AS version, error_code, status, count(*) AS n,
+                min(time_us) AS first_us, max(time_us) AS last_us""",
+                is_own & view["error_code"].is_not_null(),
+            )
+            found.append(self._codes_moved(own, errors, codes))
         changes = database.table_of(
             "changes_by_request",
             f"SELECT id, string_agg(DISTINCT change, ', ' ORDER BY change) AS change FROM {found} "
@@ -95,9 +102,10 @@ class SchemaBreaking(Rule):
 
     def promises(self, view: View) -> Promises:
         own, enough = self._requests(view), f"HAVING count(*) >= {self.evidence} ORDER BY ALL"
+        shapes = shapes_of(view, self._is_judged(view))
         queries = {
             "fields": f"""
-                WITH {fields_of_shapes(own, f"sum(n) OVER by_endpoint >= {self.evidence}")},
+                WITH {fields_of_shapes(shapes, f"sum(n) OVER by_endpoint >= {self.evidence}")},
                 totals AS (
                     SELECT endpoint, field, parent, sum(n) AS n, list(DISTINCT kind) AS kinds,
                         sum(n) FILTER (kind = 'an object') AS objects
@@ -117,7 +125,10 @@ class SchemaBreaking(Rule):
         return Promises.model_validate({n: view.database.rows(each) for n, each in queries.items()})
 
     def _requests(self, view: View) -> str:
-        return f"(FROM {view} WHERE {self.scope(view) & is_no_stray(view.snapshot)})"
+        return f"(FROM {view} WHERE {self._is_judged(view)})"
+
+    def _is_judged(self, view: View) -> Sql:
+        return self.scope(view) & is_no_stray(view.snapshot)
 
     def _succeeds(self, before: str, after: str) -> str:
         """One state gave way to the other. They may overlap a little, as in a rolling release."""
@@ -128,14 +139,14 @@ class SchemaBreaking(Rule):
             f"AND {before}.last_us - {after}.first_us <= {shorter} / 10"
         )
 
-    def _fields_changed(self, own: str, earlier: Table) -> str:
+    def _fields_changed(self, own: str, shapes: Sql, earlier: Table) -> str:
         totals = "sum(n) AS n, min(first_us) AS first_us, max(last_us) AS last_us"
         may_have_changed = (
             f"endpoint IN (SELECT endpoint FROM {earlier}) OR count(*) OVER by_endpoint > 1 "
             f"AND sum(n) OVER by_endpoint >= {2 * self.evidence}"
         )
         return f"""
-            WITH {fields_of_shapes(own, may_have_changed)},
+            WITH {fields_of_shapes(shapes, may_have_changed)},
             fields AS (
                 SELECT *, false AS optional FROM seen
                 UNION ALL BY NAME
@@ -203,16 +214,16 @@ class SchemaBreaking(Rule):
             )
         """
 
-    def _codes_moved(self, own: str, earlier: Table) -> str:
+    def _codes_moved(self, own: str, counted: Sql, earlier: Table) -> str:
         errors = f"(SELECT *, {_VERSION} AS version FROM {own} WHERE error_code IS NOT NULL)"
         return f"""
             WITH codes AS (
-                SELECT version, error_code, status, sum(n) AS n, min(time_us) AS first_us,
-                    max(time_us) AS last_us
+                SELECT version, error_code, status, sum(n) AS n, min(first_us) AS first_us,
+                    max(last_us) AS last_us
                 FROM (
-                    SELECT version, error_code, status, 1 AS n, time_us FROM {errors}
+                    FROM {counted}
                     UNION ALL
-                    SELECT *, {self.evidence}, {_EARLIER_US} FROM {earlier}
+                    SELECT *, {self.evidence}, {_EARLIER_US}, {_EARLIER_US} FROM {earlier}
                 )
                 GROUP BY ALL
             )
@@ -227,13 +238,21 @@ class SchemaBreaking(Rule):
         """
 
 
-def fields_of_shapes(requests: str, is_wanted: str, endpoint: Sql = _ENDPOINT) -> str:
+def shapes_of(view: View, condition: Sql, endpoint: Sql = _ENDPOINT) -> Sql:
+    return view.rolled_up(
+        f"{endpoint} AS endpoint, response_shape AS shape, count(*) AS responses, "
+        "min(time_us) AS since_us, max(time_us) AS until_us",
+        condition & _SERVED,
+    )
+
+
+def fields_of_shapes(shapes: Sql, is_wanted: str) -> str:
     """The tables `shapes`, with each endpoint's distinct ones, and `seen`, with their fields."""
     return f"""
         shapes AS (
-            SELECT {endpoint} AS endpoint, response_shape AS shape, count(*) AS n,
-                min(time_us) AS first_us, max(time_us) AS last_us
-            FROM {requests} WHERE {_SERVED} GROUP BY endpoint, shape
+            SELECT endpoint, shape, sum(responses)::BIGINT AS n,
+                min(since_us) AS first_us, max(until_us) AS last_us
+            FROM {shapes} GROUP BY endpoint, shape
             WINDOW by_endpoint AS (PARTITION BY endpoint)
             QUALIFY {is_wanted}
         ), seen AS (

@@ -33,7 +33,7 @@ class HeaderUntrue(Rule):
         applies = view.where_logged("status", view.told_to_wait) & sent
         is_told = applies & view["retry_after_s"].is_not_null() & ~is_in_milliseconds(view.snapshot)
         can_compare = view["advertised_reset_s"].is_not_null() | view["client"].is_not_null()
-        if not view.database.has_rows(view, is_told):
+        if not view.has_any(is_told):
             return Check(applies, can_compare, [])
         table = view.database.table_of("untrue_delays", self._untrue(view, is_told.is_true()))
         told, reset = view["retry_after_s"], view["advertised_reset_s"]

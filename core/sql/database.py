@@ -31,6 +31,7 @@ _BASIC_OPTIMIZERS = ("expression_rewriter", "unused_columns", "filter_pushdown",
 # Planning one character of a query takes about as long as copying this many bytes.
 _BYTES_FOR_A_CHARACTER = 400
 _BATCH_BYTES = 1 << 18
+_APPEND_BYTES = 16 << 20
 _PRIVATE = re.compile(re.escape(PRIVATE_MARK) + "'(?:[^']|'')*'")
 
 
@@ -79,6 +80,8 @@ class Database:
         )
         self._numbers = itertools.count(1)
         self._unwanted: list[str] = []
+        self.tables = weakref.WeakValueDictionary[str, Table]()
+        """The temporary tables and views, by name."""
 
     def __enter__(self) -> Self:
         return self
@@ -144,6 +147,7 @@ class Database:
     def _create(self, kind: str, purpose: str, definition: str, /, **inputs: Any) -> "Table":
         table = Table(self, f"{purpose}_{next(self._numbers)}")
         self.execute(f"CREATE {kind} {table} {definition}", **inputs)
+        self.tables[str(table)] = table
         weakref.finalize(table, self._unwanted.append, f"{kind} {table}")
         return table
 
@@ -164,6 +168,12 @@ class Table:
     def __init__(self, database: Database, name: str) -> None:
         self._database, self._name = database, name
         self.reads: tuple[object, ...] = ()
+        self.meaning: str | None = None
+
+    def standing_for(self, *meaning: object) -> Self:
+        """Says what settles each of its rows. Saved results then outlast its getting more."""
+        self.meaning = " ".join(map(str, meaning))
+        return self
 
     def __str__(self) -> str:
         return self._name
@@ -173,6 +183,17 @@ class Table:
         if not isinstance(content, str):
             content, inputs = "FROM incoming", {"incoming": content}
         self._database.execute(f"INSERT INTO {self} BY NAME\n{content}", **inputs)
+
+    def extend(self, tables: Iterable[pa.Table]) -> None:
+        """Like `append` for each, but gathers small ones, since every query has its cost."""
+        waiting, size = [], 0
+        for each in tables:
+            waiting.append(each)
+            if (size := size + each.nbytes) > _APPEND_BYTES:
+                self.append(pa.concat_tables(waiting).combine_chunks())
+                waiting, size = [], 0
+        if waiting:
+            self.append(pa.concat_tables(waiting).combine_chunks())
 
     def holds(self, value: Sql) -> Sql:
         """Whether the value is in this table's only column."""

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 
-from gateaudit.core.sql.expressions import Sql, identifier
+from gateaudit.core.sql.expressions import TRUE, Sql, identifier
 
 
-def select(outputs: Mapping[str, Sql], source: object) -> str:
+def select(outputs: Mapping[str, Sql], source: object, where: Sql = TRUE) -> str:
     """Shared expressions become columns of nested selects, each above those that it reads."""
     steps = _Steps()
+    if not where.is_always(True):
+        condition = steps.text_of(where)
+        source = f"(FROM {steps.over(source)} WHERE {condition})"
     lines = [f"{steps.text_of(each)} AS {identifier(name)}" for name, each in outputs.items()]
-    for layer in steps.layers:
-        source = f"({_select(['*', *layer], source)})"
-    return _select(lines, source)
+    return _select(lines, steps.over(source))
 
 
 def _select(lines: list[str], source: object) -> str:
@@ -24,6 +25,13 @@ class _Steps:
         self._names: dict[str, str] = {}
         self._written: dict[Sql, tuple[str, int]] = {}
         """Each expression's text, and how many layers must lie below it."""
+
+    def over(self, source: object) -> object:
+        """The source, with the steps that it does not have yet."""
+        for layer in filter(None, self.layers):
+            source = f"({_select(['*', *layer], source)})"
+            layer.clear()
+        return source
 
     def text_of(self, expression: Sql) -> str:
         # A policy with many patterns nests deeper than Python could recurse.

@@ -14,6 +14,7 @@ from gateaudit.policies.openapi.operations import ANY_METHOD, Api
 from gateaudit.policies.routes.known import KnownRoutes
 from gateaudit.policies.routes.learning import ID, RESERVED, Seen, learned_templates
 from gateaudit.policies.routes.templates import PARAMETER, Templates, segments_of
+from gateaudit.store.rollups import rolled_up
 from gateaudit.store.snapshot import Snapshot
 
 _MOST_LEARNED_FROM = 100_000
@@ -39,11 +40,11 @@ def _learn(snapshot: Snapshot) -> list[str]:
     with snapshot.whole_store() as whole:
         is_served = (whole["status"].between(200, 299) | whole["status"].eq(304)).is_not_false()
         keys = whole["response_keys"]
+        shape = when(keys.is_not_null(), sql("hash({})", keys))
+        served = rolled_up(whole, f"route, method, min({shape}) AS shape", "traffic", is_served)
         rows = whole.database.arrow(
             f"""
-            SELECT route, method, min({when(keys.is_not_null(), sql("hash({})", keys))}) AS shape
-            FROM traffic
-            WHERE route IS NOT NULL AND {is_served}
+            SELECT route, method, min(shape) FROM {served} WHERE route IS NOT NULL
             GROUP BY route, method
             ORDER BY hash(route), method
             LIMIT {_MOST_LEARNED_FROM}
@@ -82,7 +83,8 @@ class _Router:
             for route in operation.routes:
                 self._stated.add(route, (number, route))
         self._learned: list[Templates[str]] = []
-        for templates in filter(None, (sorted(known.templates), learned(snapshot))):
+        self._kept = sorted(known.templates), learned(snapshot)
+        for templates in filter(None, self._kept):
             self._learned.append(Templates())
             for each in templates:
                 self._learned[-1].add(each, each)
@@ -96,13 +98,13 @@ class _Router:
             call("regexp_full_match", column("item"), each) for each in self._patterns_of_words()
         )
         likeness = mapped(column("own_route").split("/"), lambda each: when(words, each, _ANY_WORD))
+        outputs = f"coalesce(method, '') AS own_method, {own} AS own_route"
+        stored = rolled_up(self._snapshot, outputs, "traffic")
         routes = database.table_of(
             "own_routes",
             f"""
             SELECT *, array_to_string({likeness}, '/') AS likeness
-            FROM (
-                SELECT DISTINCT coalesce(method, '') AS own_method, {own} AS own_route FROM traffic
-            )
+            FROM (SELECT DISTINCT * FROM {stored})
             WHERE starts_with(own_route, '/')
             """,
         )
@@ -121,6 +123,7 @@ class _Router:
             ),
             literal=pa.table({"route": pa.array(self._literal, pa.string())}),
         )
+        table.standing_for(self._api and self._api.digest, self._kept, sorted(self._literal))
         return Routing(None if table.is_empty else table, own)
 
     def _patterns_of_words(self) -> list[str]:

@@ -1,5 +1,7 @@
 """A ring of expiry times, the earliest first. Each entry holds one unit of a quota."""
 
+from collections.abc import Sequence
+
 from gateaudit.replay.algorithms.interface import Parameters, State, Verdict, charges
 
 WORDS = 2
@@ -41,3 +43,9 @@ def lease(
 
 def wrapped(position: int, room: int) -> int:
     return position - room if position >= room else position
+
+
+def widened(words: Sequence[int], size: int) -> list[int]:
+    """The same entries in a larger ring."""
+    head, ring = words[_HEAD], words[WORDS:]
+    return [0, words[_LENGTH], *ring[head:], *ring[:head], *[0] * (size - len(words))]

@@ -107,7 +107,7 @@ def test_the_replay_decides_as_a_live_nginx_did(nginx_program):
     policy = """
         limits:
           - {name: key, algorithm: nginx, rate: 175r/m, burst: 4, nodelay: true, status: 503}
-          - {name: ip, key: ip, algorithm: nginx, rate: 450r/m, burst: 9, nodelay: true, status: 503}
+          - {name: ip, key: ip, like: nginx, rate: 450r/m, burst: 9, nodelay: true}
     """
     options = ["access.log", "--policy", write("policy.yaml", policy), "--format", "json"]
     report = cli("simulate", *options).json

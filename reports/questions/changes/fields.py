@@ -8,8 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from gateaudit.audit.choosing import ROUTE
-from gateaudit.audit.rules.structure import SHAPING_PARAMETERS, fields_of_shapes
-from gateaudit.core.sql import column, concat
+from gateaudit.audit.rules.structure import SHAPING_PARAMETERS, fields_of_shapes, shapes_of
+from gateaudit.core.sql import TRUE, column, concat
 from gateaudit.reports.questions.changes.evidence import is_one_sided
 from gateaudit.reports.questions.changes.sides import Side
 from gateaudit.reports.results.diff import Change
@@ -92,9 +92,10 @@ def _bodies(side: Side) -> dict[str, _Body]:
     if side.view["response_shape"].is_absent:
         return {}
     is_wanted = f"sum(n) OVER by_endpoint >= {_LEAST_RESPONSES}"
+    shapes = shapes_of(side.view, TRUE, _ENDPOINT)
     for row in side.view.database.rows(
         f"""
-        WITH {fields_of_shapes(str(side.view), is_wanted, _ENDPOINT)}
+        WITH {fields_of_shapes(shapes, is_wanted)}
         SELECT endpoint, field, parent, coalesce(kind, if(is_null, '{_NULL}', '{_MIXED}')) AS kind,
             sum(n)::BIGINT AS count, min(first_us) AS first_us, max(last_us) AS last_us
         FROM seen GROUP BY ALL

@@ -1,0 +1,124 @@
+"""A replay in chapters, so that one of a store that has grown goes on from near its old end."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from gateaudit.core.arrays import Integers
+from gateaudit.core.sql import TRUE
+from gateaudit.core.times import ALL_TIME
+from gateaudit.core.units import HOUR
+from gateaudit.replay.memory import Memory
+from gateaudit.replay.traffic import Batch, Traffic
+from gateaudit.store.dependencies import dependencies_of, digest
+from gateaudit.store.saved import UNTIL_AN_ERASURE, Result, packed, unpacked
+from gateaudit.store.snapshot import arrived_between
+
+CHAPTER_US = HOUR // 4
+"""A chapter starts at a multiple of this, about where a segment does."""
+
+Judging = Callable[[Batch, int], Iterable[pa.Table]]
+"""Takes a batch, and the time at which the limiters last started afresh."""
+
+
+class Chapters:
+    """Each chapter's findings are saved under a digest of all that came before its end."""
+
+    def __init__(
+        self,
+        traffic: Traffic,
+        memory: Memory,
+        restarts: Integers,
+        *,
+        margin_us: int,
+        events: Sequence[Integers],
+        settings: object,
+    ) -> None:
+        """At each of `restarts`, the first of which is before any request, limiters start afresh.
+
+        What is found in a chapter may depend on `settings`, on the times of `events` up to its end,
+        and on the requests that arrived up to `margin_us` after that.
+        """
+        self._traffic, self._memory, self._restarts = traffic, memory, restarts
+        self._margin_us, snapshot = margin_us, traffic.view.snapshot
+        self._store, self._starts, self._keys = snapshot.saved, restarts, list[str]()
+        if not snapshot.saved:
+            return
+        firsts = np.array([each.span[0] - margin_us - 1 for each in snapshot.request_segments])
+        marks = firsts - firsts % CHAPTER_US
+        self._starts = np.union1d(restarts, marks[marks > restarts[0]])
+        dependencies = dependencies_of(snapshot)
+        contents, key = dependencies.of(traffic.rows_sql()), digest(settings, memory.kind)
+        key = digest(key, [each[each < restarts[0]].tolist() for each in events])
+        for start, end in itertools.pairwise([*self._starts.tolist(), ALL_TIME[1]]):
+            requests = dependencies.during(contents, start - margin_us, end + margin_us)
+            passed = [e[(start <= e) & (e < end)].tolist() for e in (restarts, *events)]
+            self._keys.append(key := digest(key, start, end, requests, passed))
+
+    def run(self, judging: Judging) -> Iterator[pa.Table]:
+        saved = self._saved_chapters()
+        yield from map(unpacked, filter(None, saved))
+        if len(saved) == len(self._starts):
+            return
+        pieces, fresh = self._pieces(len(saved)), list[Result]()
+        piece = next(pieces, None)
+        for number in range(len(saved), len(self._starts)):
+            if (restart := self._restart_of(number)) == self._starts[number]:
+                self._memory.reset(restart)
+            elif self._is_worth_a_bookmark(number) and number > len(saved):
+                fresh.append(self._result(self._bookmark(number), self._memory.table()))
+            found = []
+            while piece and piece[0] == number:
+                for table in judging(piece[1], restart):
+                    found += [table] * bool(self._store)
+                    yield table
+                piece = next(pieces, None)
+            if self._store:
+                whole = pa.concat_tables(found) if found else None
+                fresh.append(self._result(self._keys[number], whole))
+        if self._store:
+            self._store.keep(fresh)
+
+    def _saved_chapters(self) -> list[bytes]:
+        """From the first on. The memory is left as it was after the last of them."""
+        if not self._store:
+            return []
+        found = self._store.fetch(self._keys)
+        saved = [found[each] for each in itertools.takewhile(found.__contains__, self._keys)]
+        for number in range(len(saved), 0, -1):
+            if number == len(self._starts) or self._restart_of(number) == self._starts[number]:
+                return saved[:number]
+            for content in self._store.fetch([self._bookmark(number)]).values():
+                self._memory.reset(self._restart_of(number))
+                if self._memory.restore(unpacked(content)):
+                    return saved[:number]
+        return []
+
+    def _pieces(self, first: int) -> Iterator[tuple[int, Batch]]:
+        """The requests from that chapter on, each batch with its chapter's number."""
+        since_us = int(self._starts[first]) - self._margin_us
+        wanted = arrived_between(since_us, ALL_TIME[1]) if first else TRUE
+        for batch in self._traffic.batches_where(wanted):
+            numbers = (np.searchsorted(self._starts, batch.time_us[[0, -1]], "right") - 1).tolist()
+            cuts = np.searchsorted(batch.time_us, self._starts[numbers[0] + 1 : numbers[1] + 1])
+            for number, rows in enumerate(itertools.pairwise([0, *cuts, len(batch)]), numbers[0]):
+                if number >= first and rows[0] < rows[1]:
+                    yield number, batch[slice(*rows)]
+
+    def _restart_of(self, number: int) -> int:
+        position = np.searchsorted(self._restarts, self._starts[number], "right") - 1
+        return int(self._restarts[position])
+
+    def _is_worth_a_bookmark(self, number: int) -> bool:
+        """New lines nearly always touch the last chapters, and late ones seldom go far back."""
+        left = len(self._starts) - number
+        return left <= 4 or left.bit_count() == 1
+
+    def _bookmark(self, number: int) -> str:
+        """The key of the memory at that chapter's start."""
+        return digest("memory", self._keys[number - 1])
+
+    def _result(self, key: str, table: pa.Table | None) -> Result:
+        return Result(key, UNTIL_AN_ERASURE, b"" if table is None else packed(table))

@@ -1,0 +1,29 @@
+"""Bringing a store's saved results up to date, so that the next audit or dashboard is quick."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from gateaudit.audit.run import audit
+from gateaudit.policies.model import Policy
+from gateaudit.reports.questions.summary import summary
+from gateaudit.store.snapshot import Snapshot
+
+_REST = 20
+"""While logs are followed, it rests this many times as long as it last worked."""
+
+
+def keeper(store: Path, policy: Policy) -> Callable[[], None]:
+    """To call after each ingest."""
+    due = 0.0
+
+    def keep_current() -> None:
+        nonlocal due
+        if (start := time.monotonic()) >= due:
+            with Snapshot(store, verify=False) as snapshot:
+                if snapshot.saved:
+                    audit(snapshot, policy)
+                    summary(snapshot, policy)
+            due = start + (1 + _REST) * (time.monotonic() - start)
+
+    return keep_current
