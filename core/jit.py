@@ -1,4 +1,4 @@
-"""Compiling a loop with numba. It is imported only here, since that takes most of a second."""
+"""Compiling a loop with numba. It is imported late, since that takes most of a second."""
 
 from collections.abc import Callable
 from typing import Any

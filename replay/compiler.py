@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gateaudit.core.jit import jit
 from gateaudit.replay import engine
 from gateaudit.replay.algorithms import interface, leases
 from gateaudit.replay.algorithms.interface import Decide, Parameters, State, Verdict
@@ -26,7 +27,6 @@ _MODULES = (
 )
 # Without reference counting, passing arrays around costs nothing.
 _INLINED = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
-_OPTIONS = {"error_model": "numpy", "nogil": True}
 
 _compiled: dict[Callable[..., None], Callable[..., None]] = {}
 _lock = threading.Lock()
@@ -99,8 +99,6 @@ def _either(code: int, own: Decide, others: Decide) -> Decide:
 
 
 def compiled(loop: Callable[..., None]) -> Callable[..., None]:
-    import numba
-
     with _lock:
         if not _compiled:
             _register_functions()
@@ -109,9 +107,5 @@ def compiled(loop: Callable[..., None]) -> Callable[..., None]:
                 _register_helpers(module, loop)
             # numba's cache watches only the loop's own file, and would keep a changed algorithm.
             loop.__qualname__ = f"{loop.__name__}_{_digest_of_sources()}"
-            try:
-                _compiled[loop] = numba.njit(loop, cache=True, **_OPTIONS)
-            except RuntimeError:
-                # Neither the package's folder nor the home folder can hold the cache.
-                _compiled[loop] = numba.njit(loop, **_OPTIONS)
+            _compiled[loop] = jit(loop)
         return _compiled[loop]

@@ -207,11 +207,12 @@ class Traffic:
     def total(self) -> int:
         return int(self.counted.sum())
 
-    def whole(self) -> Batch:
-        """For work that holds all requests in memory."""
+    def whole(self, subjects: Flags | None = None) -> Batch:
+        """For work that holds all requests in memory, or all of these subjects."""
         none = np.empty(0, np.int64)
         empty = Batch(none, none, none.astype(np.int32), none, none.astype(np.int8))
-        return Batch.concat([empty, *self.batches()])
+        own = (e if subjects is None else e[subjects[e.subject]] for e in self.batches())
+        return Batch.concat([empty, *own])
 
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[Batch]:
         return self._batches(f"FROM {self._sorted}", rows)

@@ -120,11 +120,11 @@ class JsonScan(Scan):
             self._containers += fresh
 
     def _list_keys(self, texts: pa.Array) -> list[KeyPath]:
-        keys = rewritten(self._database, texts, _at("json_keys", self._containers))
-        per_container = pc.binary_join(keys.values, "\x1f").fill_null("")
-        signatures = pc.binary_join(pa.ListArray.from_arrays(keys.offsets, per_container), "\x1e")
-        self._layout_of_row, examples = distinct_rows([signatures])
-        layouts = keys.take(examples)
+        keys = _at("json_keys", self._containers)
+        # Most records have the same keys, so only one of each kind has them listed.
+        hashes = rewritten(self._database, texts, sql("hash({})", keys))
+        self._layout_of_row, examples = distinct_rows([hashes])
+        layouts = rewritten(self._database, texts.take(examples), keys)
         lists = layouts.flatten()
         list_of_key = pc.list_parent_indices(lists).to_numpy()
         container_of_key = pa.array(list_of_key % len(self._containers))

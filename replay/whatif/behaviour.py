@@ -3,12 +3,13 @@
 import statistics
 from dataclasses import dataclass, replace
 
-from gateaudit.core.sql import Row
+from gateaudit.core.sql import Row, Sql, column, sql
 from gateaudit.core.units import SECOND
 from gateaudit.policies.model import Behaviour, Client
 from gateaudit.policies.view import View
 from gateaudit.replay.delays import told_delay_s
 from gateaudit.replay.retries import SAME_URL, link_retries
+from gateaudit.replay.whatif import shares
 
 _MOSTLY = 0.8
 _ENDLESS = 1000
@@ -40,10 +41,24 @@ class Habit:
 
 def learn_habits(view: View) -> dict[str, Habit]:
     """For each client that the log shows refused."""
+    # Each client's requests are held at once, so a large log is taken some clients at a time.
+    count = view.snapshot.requests // shares.SHARE_REQUESTS + 1
+    share = sql("hash({})", column("client")) % count
+    evidence = [row for each in range(count) for row in _evidence(view, share.eq(each))]
+    documented = Habit.documented(view.policy.client)
+    # A caller that was never refused twice in a row most likely backs off as the log's others do.
+    multiples = [e["least_multiple"] for e in evidence if e["least_multiple"] and _is_patient(e)]
+    if multiples and "factor" not in view.policy.client.model_fields_set:
+        documented = replace(documented, factor=max(round(statistics.median(multiples)), 1))
+    habits = {row["client"]: _habit(row, documented) for row in evidence}
+    return {client: habit for client, habit in habits.items() if habit}
+
+
+def _evidence(view: View, is_wanted: Sql) -> list[Row]:
     refused = view.refused
     links = link_retries(view, refused)
     end_us = view.snapshot.extent.last_us
-    evidence = view.database.rows(
+    return view.database.rows(
         f"""
         WITH own AS (
             SELECT id, client, end_us, {told_delay_s(view.snapshot)} AS delay_s,
@@ -51,7 +66,7 @@ def learn_habits(view: View) -> dict[str, Habit]:
                 (lead(time_us) OVER client_order - end_us) / 1e6 AS silence_s,
                 lead(time_us) OVER same_url - end_us < 600e6 AS repeated
             FROM {view}
-            WHERE client IN (SELECT client FROM {view} WHERE {refused})
+            WHERE client IN (SELECT client FROM {view} WHERE {refused & is_wanted})
             WINDOW client_order AS (PARTITION BY client ORDER BY time_us, id),
                 same_url AS (PARTITION BY client, {SAME_URL}, request_body_hash
                     ORDER BY time_us, id)
@@ -87,13 +102,6 @@ def learn_habits(view: View) -> dict[str, Habit]:
         FROM facts GROUP BY client
         """
     )
-    documented = Habit.documented(view.policy.client)
-    # A caller that was never refused twice in a row most likely backs off as the log's others do.
-    multiples = [e["least_multiple"] for e in evidence if e["least_multiple"] and _is_patient(e)]
-    if multiples and "factor" not in view.policy.client.model_fields_set:
-        documented = replace(documented, factor=max(round(statistics.median(multiples)), 1))
-    habits = {row["client"]: _habit(row, documented) for row in evidence}
-    return {client: habit for client, habit in habits.items() if habit}
 
 
 def _is_patient(row: Row) -> bool:

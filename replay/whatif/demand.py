@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Flags, Integers
 from gateaudit.core.units import SECOND
+from gateaudit.policies.view import View
 from gateaudit.replay import compiler
 from gateaudit.replay.delays import told_delay_s
 from gateaudit.replay.limiter import Limiter
@@ -35,16 +38,59 @@ class Reaction:
     """Retries, as a share of the operations that were started."""
 
 
+@dataclass(frozen=True)
+class Tally:
+    """What became of some operations."""
+
+    operations: int
+    sent: int
+    failed: int
+    unfinished: int
+    waits_us: Integers
+    """Of those that had to wait, and then succeeded."""
+    refusals: Integers
+    """For each client."""
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.operations + other.operations,
+            self.sent + other.sent,
+            self.failed + other.failed,
+            self.unfinished + other.unfinished,
+            np.append(self.waits_us, other.waits_us),
+            self.refusals + other.refusals,
+        )
+
+    @property
+    def reaction(self) -> Reaction:
+        waited, finished = self.waits_us / SECOND, self.operations - self.unfinished
+        median, p95 = np.percentile(waited, [50, 95]).tolist() if len(waited) else (0.0, 0.0)
+        return Reaction(
+            operations=self.operations,
+            requests=self.sent,
+            limited=int(self.refusals.sum()),
+            failed=self.failed,
+            unfinished=self.unfinished,
+            waited=len(waited),
+            median_wait_s=median,
+            p95_wait_s=p95,
+            extra_load=(self.sent - finished) / max(finished, 1),
+        )
+
+
 class Demand:
-    def __init__(self, simulation: Simulation, logged_habits: Integers) -> None:
-        self._simulation = simulation
-        requests = simulation.traffic.whole()
+    def __init__(
+        self, simulation: Simulation, subjects: Flags, refusals: pa.Table, logged_habits: Integers
+    ) -> None:
+        """Of one share of the subjects. `refusals` are everyone's `logged_refusals`."""
+        self._simulation, self._requests = simulation, simulation.traffic.requests * subjects
+        requests = simulation.traffic.whole(subjects)
         clients = simulation.traffic.clients[0][requests.subject].astype(np.int64)
         behaviours = logged_habits[clients, reactions.BEHAVIOUR]
         # With --caller the others still react, since they may share a limit with that caller.
         in_range = requests.time_us >= simulation.snapshot.time_range.span[0]
         self._evidence = _evidence(
-            simulation, requests, in_range & (behaviours != reactions.IGNORES)
+            simulation, requests, refusals, in_range & (behaviours != reactions.IGNORES)
         )
         sequels = self._evidence[:, reactions.SEQUEL]
         firsts = np.setdiff1d(np.arange(len(requests)), sequels)
@@ -65,14 +111,12 @@ class Demand:
         self._gaps = np.zeros(len(order), np.int64)
         self._gaps[later] = np.where(gaps < 0, times[earlier] - times[later] - 1, gaps * ~paused)
 
-    def run(
-        self, habits: Integers, seed: int, *, as_logged: bool = True
-    ) -> tuple[Reaction, Integers]:
-        """The reaction and each client's refusals. Without `as_logged`, only habits count."""
+    def run(self, habits: Integers, seed: int, *, as_logged: bool = True) -> Tally:
+        """Without `as_logged`, only habits count."""
         simulation, operations = self._simulation, self._operations
         traffic = simulation.traffic
         attempts = habits[traffic.clients[0], reactions.ATTEMPTS]
-        limiter = Limiter.bound(simulation.bindings, traffic.requests * (attempts + 1))
+        limiter = Limiter.bound(simulation.bindings, self._requests * (attempts + 1))
         waits = np.full(len(operations), reactions.UNFINISHED)
         refusals, sent = np.zeros((2, len(operations)), np.int64)
         firsts = self._firsts if as_logged else np.full(len(operations), -1)
@@ -93,22 +137,34 @@ class Demand:
         )
         reported = traffic.reported[operations.subject]
         by_client = np.bincount(self._clients, refusals * reported, len(habits)).astype(np.int64)
-        return _reaction(
-            waits[reported], int(sent[reported].sum()), int(by_client.sum())
-        ), by_client
+        waits = waits[reported]
+        failed, unfinished = (
+            int((waits == e).sum()) for e in (reactions.FAILED, reactions.UNFINISHED)
+        )
+        sent_in_all = int(sent[reported].sum())
+        return Tally(len(waits), sent_in_all, failed, unfinished, waits[waits > 0], by_client)
 
 
-def _evidence(simulation: Simulation, requests: Batch, may_retry: Flags) -> Integers:
-    """`reactions.EVIDENCE_WORDS` for each request."""
-    view, by_id = simulation.traffic.view, np.argsort(requests.id)
-    refusals = view.database.arrow(
+def logged_refusals(view: View) -> pa.Table:
+    """The `id` of each, that of its `retry` or -1, and the delay that it was told or -1."""
+    return view.database.arrow(
         f"""
         SELECT r.id, coalesce(link.id, -1) AS retry, coalesce((told_s * 1e6)::BIGINT, -1) AS told_us
         FROM (SELECT id, {told_delay_s(view.snapshot)} AS told_s FROM {view} WHERE {view.refused}) r
         LEFT JOIN {link_retries(view, view.refused)} link ON link.earlier_id = r.id
         """
     )
-    ids, retry_ids, told_us = (each.to_numpy() for each in refusals.columns)
+
+
+def _evidence(
+    simulation: Simulation, requests: Batch, refusals: pa.Table, may_retry: Flags
+) -> Integers:
+    """`reactions.EVIDENCE_WORDS` for each request."""
+    by_id, own = (
+        np.argsort(requests.id),
+        refusals.filter(pc.is_in(refusals["id"], pa.array(requests.id))),
+    )
+    ids, retry_ids, told_us = (each.to_numpy() for each in own.columns)
     rows, retries = (by_id[np.searchsorted(requests.id, e, sorter=by_id)] for e in (ids, retry_ids))
     is_retried = (retry_ids >= 0) & may_retry[rows]
     left_us = simulation.snapshot.everyone.extent.last_us - requests.time_us[rows] + 1
@@ -132,20 +188,3 @@ def _last_attempts(sequels: Integers) -> Integers:
     while (last[last] != last).any():
         last = last[last]
     return last
-
-
-def _reaction(waits: Integers, sent: int, refusals: int) -> Reaction:
-    waited = waits[waits > 0] / SECOND
-    median, p95 = np.percentile(waited, [50, 95]).tolist() if len(waited) else (0.0, 0.0)
-    finished = int((waits != reactions.UNFINISHED).sum())
-    return Reaction(
-        operations=len(waits),
-        requests=sent,
-        limited=refusals,
-        failed=int((waits == reactions.FAILED).sum()),
-        unfinished=len(waits) - finished,
-        waited=len(waited),
-        median_wait_s=median,
-        p95_wait_s=p95,
-        extra_load=(sent - finished) / max(finished, 1),
-    )

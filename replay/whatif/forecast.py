@@ -1,17 +1,20 @@
 """What a limit does once clients react to it."""
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import Integers
+from gateaudit.core.arrays import Flags, Integers
 from gateaudit.core.units import format_duration
 from gateaudit.policies.model import Behaviour
 from gateaudit.replay.whatif import reactions
 from gateaudit.replay.whatif.behaviour import Habit, learn_habits
-from gateaudit.replay.whatif.demand import Demand, Reaction
+from gateaudit.replay.whatif.demand import Demand, Reaction, Tally, logged_refusals
+from gateaudit.replay.whatif.shares import independent_shares
 from gateaudit.replay.whatif.simulate import Simulation
 
 BEHAVIOURS: tuple[Behaviour, ...] = ("ignores", "pauses", "retries")
@@ -38,9 +41,7 @@ def forecast(simulation: Simulation, behaviour: Behaviour | None = None, seed: i
     )
     which: Integers = position.fill_null(len(learned)).to_numpy()
     known, active = which < len(learned), traffic.by_client(traffic.requests) > 0
-    demand = Demand(
-        simulation, _words([*learned.values(), Habit.documented(client, "ignores")])[which]
-    )
+    logged_habits = _words([*learned.values(), Habit.documented(client, "ignores")])[which]
 
     def habits(of_the_rest: Behaviour) -> Integers:
         rest = Habit.documented(client, of_the_rest)
@@ -49,17 +50,37 @@ def forecast(simulation: Simulation, behaviour: Behaviour | None = None, seed: i
         ]
 
     chosen = habits(behaviour or client.behaviour)
-    expected, refusals = demand.run(chosen, seed, as_logged=not behaviour)
-    matters = not behaviour and refusals[~known].any()
-    others = [each for each in BEHAVIOURS if matters and each != client.behaviour]
+    others = [each for each in BEHAVIOURS if each != client.behaviour]
+    logged = logged_refusals(traffic.view)
+
+    def matters(refusals: Integers) -> bool:
+        """The behaviour of the callers for whom it is unknown."""
+        return not behaviour and bool(refusals[~known].any())
+
+    def tallies(subjects: Flags) -> list[Tally]:
+        demand = Demand(simulation, subjects, logged, logged_habits)
+        own = demand.run(chosen, seed, as_logged=not behaviour)
+        return [
+            own,
+            *(demand.run(habits(e), seed) if matters(own.refusals) else own for e in others),
+        ]
+
+    expected, *alternatives = reduce(
+        lambda so_far, more: list(map(operator.add, so_far, more)),
+        map(tallies, independent_shares(traffic, simulation.bindings)),
+    )
     table = {
         "behaviour": pa.array(BEHAVIOURS).take(chosen[:, reactions.BEHAVIOUR]),
         "learned": known & (behaviour is None),
-        "forecast_limited": refusals,
+        "forecast_limited": expected.refusals,
     }
     return Forecast(
-        expected,
-        {each: demand.run(habits(each), seed)[0] for each in others},
+        expected.reaction,
+        {
+            name: each.reaction
+            for name, each in zip(others, alternatives, strict=True)
+            if matters(expected.refusals)
+        },
         pa.table(table),
         _assumptions(
             simulation, behaviour, int((known & active).sum()), int((~known & active).sum())
