@@ -68,7 +68,7 @@ _ON_SCREEN = {
     r"--log-format": f"“{LOG_FORMAT}”",
     r"--timezone": f"“{LOG_ZONE}”",
     r"--trusted-proxies": f"“{PROXIES}”",
-    r"ingest them again with --policy .*": "add them again on the Data page, under this policy",
+    r"ingest them again with --policy .*": "add them again, under a policy that reads it",
     r"give --policy(, or find them with .*)?": "choose a policy, or upload the gateway's config",
     r", or lower --fail-on": "",
     r"what the report asks for": "what the Data page asks for",
@@ -82,8 +82,6 @@ def on_screen(message: str) -> str:
     """As a sentence that names the screen's fields in place of options."""
     for pattern, replacement in _ON_SCREEN.items():
         message = re.sub(pattern, replacement, message)
-    first_word = message.partition(" ")[0]
-    opening = (
-        first_word.capitalize() if first_word.isalpha() and first_word.islower() else first_word
-    )
-    return opening + message.removeprefix(first_word) + "." * (not message.endswith((".", "?")))
+    # A name, such as that of a file or a rule, keeps its spelling.
+    message = re.sub(r"^[a-z](?=[a-z]*,? )", lambda first: first[0].upper(), message)
+    return message + "." * (not message.endswith((".", "?")))

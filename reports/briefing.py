@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.rules.leaks import LeakField, LeakValue
+from gateaudit.audit.run import Audit
 from gateaudit.core.sql import Row
 from gateaudit.core.times import from_us
 from gateaudit.policies.model import Policy
@@ -64,11 +65,22 @@ def verdict(triage: Triage) -> Point:
         tone, text = "info", "Every rule was checked, and nothing found fails the audit"
     else:
         tone, text = "pass", "Every rule was checked, and found nothing"
-    counts = audit.verdict.headline.partition("(")[2].removesuffix(")")
-    detail = "" if outcome == "Clean" else f"{_opening(counts)}."
+    detail = " ".join(_counts(audit))
     if accepted := triage.findings(standings=["accepted"]).total:
         detail += f" {accepted:,} accepted here will count until the policy waives them."
     return Point(tone, text, detail)
+
+
+def _counts(audit: Audit) -> Iterator[str]:
+    results = audit.rules.values()
+    nouns = {"error": "error", "warning": "warning", "info": "minor finding"}
+    new = {e: sum(r.new_findings for r in results if r.severity == e) for e in nouns}
+    if found := [counted(count, nouns[severity]) for severity, count in new.items() if count]:
+        yield f"{listing(found)}."
+    if known := sum(each.findings - each.new_findings for each in results):
+        yield f"{known:,} in the baseline or waived."
+    if partial := sum(each.checked < each.applicable for each in results):
+        yield f"{partial} of {len(results)} rules could not check every request."
 
 
 def points(triage: Triage, notices: Sequence[Notice]) -> list[Point]:
@@ -89,7 +101,7 @@ def _finding_points(triage: Triage) -> Iterator[Point]:
             detail = f"{row['title']}, in {requests}."
         else:
             text = f"{row['title']}: {who}, {when}."
-            detail = f"{requests}{', such as' if row['kinds'] > 1 else ':'} {what}."
+            detail = f"{requests}{'. For example' * (row['kinds'] > 1)}: {what}."
         about = {"finding": row["reference"]} if row["findings"] == 1 else {"rule": row["rule"]}
         yield Point(row["severity"], text, detail, about)
 
@@ -108,8 +120,10 @@ def _when(row: Row, snapshot: Snapshot) -> str:
     first, last = clock(row["first_seen"]), clock(row["last_seen"])
     if first == last:
         return f"at {first}"
+    # What shows from the very start of the range may well be older.
+    since = f"since {first}{' or earlier' * (row['first_seen'] - start < (end - start) / 50)}"
     is_ongoing = end - row["last_seen"] < min(_STILL_GOING, (end - start) / 10)
-    return f"since {first}" if is_ongoing else f"since {first} (last at {last})"
+    return since if is_ongoing else f"{since} (last at {last})"
 
 
 def _notice_point(notice: Notice) -> Point:
@@ -219,7 +233,7 @@ def diff_conclusion(diff: DiffResult) -> Point:
         return Point(worst, f"{counted(len(diff.changes), 'change')} from then on", detail)
     if diff.not_compared or diff.problems or diff.routes_too_quiet:
         return Point("not_checked", "No change in what could be compared", detail)
-    return Point("pass", "No change was found", detail)
+    return Point("info", "No change was found", detail)
 
 
 def change_in_words(change: Row, policy: Policy) -> str:

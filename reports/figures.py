@@ -211,7 +211,9 @@ class Charts:
             self._bars(within, "used", "Fullest window", _BLUE, width),
             self._bars(over, "used", "Over the limit", _OVER, width),
             self._marks(refused, "refused", "Refused in the log", "circle", _OVER, yaxis="y2"),
-            self._marks(simulated, "simulated", "In the replay", "x-thin", _GREY, yaxis="y2"),
+            self._marks(
+                simulated, "simulated", "By this limit in the replay", "x-thin", _GREY, yaxis="y2"
+            ),
         ]
         if (quota := windows[0]["quota"]) is not None:
             ends = [{**windows[0], "time": windows[0]["time"] - width}, windows[-1]]

@@ -35,7 +35,12 @@
     isBusy() ? setTimeout(afterwards, 30, isBusy, action) : action();
 
   // A link keeps the session: Streamlit takes it for a step through the history.
-  const follow = (link) => {
+  const follow = async (link) => {
+    if (link.dataset.copy && navigator.clipboard) {
+      await navigator.clipboard.writeText(link.href);
+      link.classList.add("copied");
+      return setTimeout(() => link.classList.remove("copied"), PATIENCE_MS);
+    }
     history.pushState({}, "", link.href);
     dispatchEvent(new PopStateEvent("popstate"));
     if (!link.dataset.stay) document.querySelector(".stMain").scrollTo(0, 0);

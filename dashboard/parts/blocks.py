@@ -36,8 +36,16 @@ def button(label: str, href: str) -> Html:
 
 
 def buttons(links: Mapping[str, str]) -> None:
-    content = tag("div.ga", tag("div.buttons", (button(*each) for each in links.items())))
-    st.html(content, width="content")
+    beside(tag("div.buttons", (button(*each) for each in links.items())))
+
+
+def beside(content: Content) -> None:
+    """Only as wide as it needs to be, for a row of controls."""
+    st.html(tag("div.ga", content), width="content")
+
+
+def copy_link(kind: str, href: str) -> Html:
+    return tag(kind, "Copy link", href=href, data_copy="true")
 
 
 def badge(tone: str, text: str) -> Html:

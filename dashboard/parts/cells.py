@@ -12,6 +12,7 @@ from gateaudit.reports.document import Percent, cell
 from gateaudit.reports.wording import lapse, size
 
 NOTHING = "–"
+_PLACE = 28
 _CODE = ("route", "operation", "field", "header", "request_id", "correlation_id", "evidence")
 _ALARMING = {"refused": "refused", "errors": "error", "delayed": "delayed", "lines": "warning"}
 _BADGES: dict[str, dict[Any, tuple[str, str]]] = {
@@ -73,13 +74,19 @@ def _peak(row: Row) -> Content:
     return tag("span.whole", cell(row["peak"]), tag("span.soft", unit))
 
 
+def _place(row: Row) -> Content:
+    """A long path is whole under the pointer, and in an export."""
+    place = f"{row['file']}:{row['line']}"
+    return tag("code", place if len(place) <= _PLACE else f"…{place[1 - _PLACE :]}", title=place)
+
+
 COMPOSED: dict[str, Callable[[Row], Content]] = {
     "trend": _trend,
     "status": _status,
     "repeated": _repeated,
     "peak": _peak,
     "path": lambda row: tag("code", " ".join(filter(None, (row["method"], row["path"])))),
-    "line": lambda row: tag("code", f"{row['file']}:{row['line']}"),
+    "line": _place,
 }
 LINKS: dict[str, Callable[[Row], str | None]] = {
     "caller": lambda row: address.link("callers", caller=row["caller"]),

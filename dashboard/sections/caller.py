@@ -43,7 +43,7 @@ def _peak_tile(scope: Scope) -> Tile:
 def _limits(scope: Scope) -> None:
     for position, (name, windows) in enumerate(scope.usage.windows(_BUCKETS).items()):
         title = f"Use of the limit {name}" if name else "Requests a minute, under no known limit"
-        aside = "Each bar is the fullest window of its span. The marks add up its refusals"
+        aside = "A bar is the fullest window of its span. The marks add up that span's refusals"
         with blocks.card(f"limit-{position}", title, aside):
             controls.chart(scope.charts.use_of_limit(windows), f"use-{position}")
     if (callers := routes.callers(scope.view)).total > 1:

@@ -73,7 +73,9 @@ def draw_gaps(audit: Audit) -> None:
         if _is_partial(e)
     ]
     if rows:
-        Table("gaps", {"title": "Rule", "checked": "Requests checked"}).draw(rows[:_MOST_GAPS])
+        Table("gaps", {"title": "Not fully checked", "checked": "Requests checked"}).draw(
+            rows[:_MOST_GAPS]
+        )
     if rest := rows[_MOST_GAPS:]:
         blocks.note(f"And {counted(len(rest), 'more rule')}.")
     if not rows:

@@ -24,14 +24,16 @@ _AND, _MOST_OFFERED = " + ", 1000
 
 
 def chosen_limit(scope: Scope, policy: Policy) -> Limit | None:
-    """At first, the one of today's that applies to most requests of the scope."""
-    names = [each.name for each in policy.active_limits]
-    name: str | None = address.get("limit")
-    if name not in names:
-        name = scope.answer(
-            "busiest limit", "Replaying…", lambda: busiest_limit(scope.snapshot, scope.policy)
-        )
-    return policy.limit(name if name and name in names else names[0]) if names else None
+    """At first one that differs from today, and of several the one that applies most often."""
+    limits = {each.name: each for each in policy.active_limits}
+    if not limits or address.get("limit") in limits:
+        return limits.get(address.get("limit"))
+    changed = {name: each for name, each in limits.items() if each not in scope.policy.limits}
+    busiest = scope.answer(
+        "busiest limit", "Replaying…", lambda: busiest_limit(scope.snapshot, scope.policy)
+    )
+    likely = changed or limits
+    return likely.get(busiest or "") or next(iter(likely.values()))
 
 
 def add_limit(scope: Scope) -> None:

@@ -24,7 +24,8 @@ def render(scope: Scope, triage: Triage, finding: Row) -> None:
         with st.container(horizontal=True, wrap=False):
             severity = blocks.badge(finding["severity"], words.SEVERITIES[finding["severity"]])
             draw(tag("h2.finding", severity, finding["title"]), tag("p", triage.headline(finding)))
-            blocks.buttons({"Link": address.link("findings", finding=finding["reference"])})
+            own = address.link("findings", finding=finding["reference"])
+            blocks.beside(blocks.copy_link("a.button", own))
             _acceptance(scope, finding)
         amount = finding["amount"]
         draw(
@@ -85,7 +86,7 @@ def _acceptance(scope: Scope, finding: Row) -> None:
     if finding["standing"] == "accepted":
         with st.popover("Accepted", icon=":material/check:"):
             blocks.note("For an audit in CI to accept it too, add this to the policy:")
-            st.code(waiver_yaml(finding), "yaml")
+            st.code(waiver_yaml(finding), "yaml", wrap_lines=True)
             st.button("Reopen", on_click=reopen, args=(scope.audit, fingerprint))
     elif finding["standing"] in OPEN:
         with st.popover("Accept…"), st.form(f"accept-{fingerprint}", border=False):

@@ -21,6 +21,7 @@ from gateaudit.reports.questions import candidate as edits
 from gateaudit.reports.questions.gateway import config_behind
 from gateaudit.reports.questions.listing import Listing
 from gateaudit.reports.simulation import client_name
+from gateaudit.reports.wording import listing
 
 _BUCKETS = 60
 _TARGETS = {
@@ -65,6 +66,10 @@ def draw_summary(scope: Scope, policy: Policy) -> Study | None:
     ]
     if before.agreement.errors:
         doubts.append(briefing.calibration(before.agreement).text)
+    if dry := [each.name for each in policy.active_limits if each.dry_run]:
+        doubts.append(
+            f"the refusals of a dry run are counted as if it were enforced: {listing(dry)}"
+        )
     if scope.is_narrowed:
         doubts.append("only this scope's requests are counted, and a change may affect others too")
     blocks.caveats(doubts, "Keep in mind")
@@ -89,8 +94,8 @@ def draw_details(scope: Scope, found: Study, limit: Limit) -> None:
 
 
 def _affected(scope: Scope, found: Study, _: Limit) -> None:
-    listing = candidate.answer(scope, "affected", (), "Counting…", lambda: edits.affected(found))
-    if not listing.total:
+    callers = candidate.answer(scope, "affected", (), "Counting…", lambda: edits.affected(found))
+    if not callers.total:
         blocks.note("Nobody is refused or delayed in the replay, today or under the candidate.")
         return
     before, after = edits.over_time(found, _BUCKETS)
@@ -99,7 +104,7 @@ def _affected(scope: Scope, found: Study, _: Limit) -> None:
     columns |= {"refused_today": "Refused today", "refused": "Refused"}
     if found.simulation.delayed or found.calibrated.delayed:
         columns |= {"delayed_today": "Delayed today", "delayed": "Delayed"}
-    Table("affected", columns, is_replayed=True).page(listing, 10)
+    Table("affected", columns, is_replayed=True).page(callers, 10)
 
 
 def _sweep(scope: Scope, found: Study, limit: Limit) -> None:

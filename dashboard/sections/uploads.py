@@ -85,10 +85,8 @@ def _logs(startup: Startup) -> None:
 
 
 def _config() -> None:
-    blocks.note(
-        "Of nginx, Envoy, Kong, Traefik or HAProxy. Its limits become the policy. ",
-        blocks.sentence("for nginx with includes, upload the output of `nginx -T`"),
-    )
+    kinds = "of Envoy, Kong, Traefik, HAProxy or nginx, whose includes need `nginx -T`"
+    blocks.note(blocks.sentence(kinds))
     files = _uploader("Gateway config")
 
     def work() -> str:

@@ -73,7 +73,7 @@ with (
     unchecked,
     blocks.card(
         "unchecked",
-        "Not fully checked",
+        "What could be checked",
         tag("a", "All rules", href=address.link("data", tab="coverage")),
     ),
 ):

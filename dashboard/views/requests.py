@@ -68,7 +68,7 @@ def draw_decision(found: Decision) -> None:
             or None,
             "Request id": request["request_id"] and tag("code", request["request_id"]),
             "Correlation id": request["correlation_id"] and tag("code", request["correlation_id"]),
-            "Log line": cells.written("line", request, chosen.zone),
+            "Log line": tag("code", f"{request['file']}:{request['line']}"),
         }
         draw(blocks.facts(facts), logged_headers(request))
         if found.limits:

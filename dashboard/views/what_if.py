@@ -66,7 +66,7 @@ with results:
         blocks.banner("not_checked", "There is no limit to replay", ["Add one, or ", upload, "."])
     if is_changed:
         fits = len(address.get(address.CANDIDATE)) <= address.LONGEST_CANDIDATE
-        link = tag("a", "Link to this candidate", href=address.link())
+        link = blocks.copy_link("a", address.link("what-if"))
         aside = link if fits else "Too large for a link, so download it before you reload"
         with blocks.card("differences", "What differs from today", aside, height="content"):
             columns = {"setting": "Setting", "today": "Today", "candidate": "Candidate"}

@@ -155,6 +155,8 @@ def _differing(subject: str, path: list[str], old: Any, new: Any) -> Iterator[Ro
         for key in old | new:
             yield from _differing(subject, [*path, key], old.get(key), new.get(key))
         return
+    if [old, new] in (["true", None], [None, "true"]):
+        old, new = ("on", "off") if old else ("off", "on")
     words = " ".join(each.replace("_", " ") for each in path if each != "limits")
     yield {
         "setting": f"{subject}: {words}" if words else subject,

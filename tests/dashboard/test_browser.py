@@ -127,6 +127,10 @@ def test_filters_and_selections_survive_back_and_reload_and_exports_are_whole(de
         step()
         expect(page.get_by_text("11–20 of 42")).to_be_visible()
         expect(field(page, "Severity")).to_have_value("Info")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("link", name="Copy link").click()
+    expect(page.locator(".copied")).to_be_visible()
+    assert re.search(r"/findings\?finding=\w{16}$", page.evaluate("navigator.clipboard.readText()"))
 
 
 def upload(page, position, file, button):

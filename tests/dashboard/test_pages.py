@@ -52,7 +52,7 @@ def test_sixty_findings_of_a_rule_are_all_listed_and_each_has_a_link():
     screen = stored(log, LEAKS).open("findings", rule="leak.field", findings_page="10")
     assert "55–60 of 60" in screen.text
     host = screen.table("findings")[0]["Finding"].split()[-1]
-    link = screen.follow("Error New").follow("Link").choices
+    link = screen.follow("Error New").follow("Copy link").choices
     assert list(link) == ["finding"]
     assert screen.text.count(host) == 1 and screen.total("evidence") == 1
     assert "not in this scope" in screen.open("findings", finding="0" * 16).text
@@ -145,7 +145,11 @@ def test_a_days_chart_keeps_every_refusal_and_the_spike():
         for n in range(70)
     ]
     traces = stored(native(*quiet, *bursts), limited({})).open("callers", caller="a").traces()
-    assert sum(traces["Refused in the log"]["y"]) == sum(traces["In the replay"]["y"]) == 50
+    assert (
+        sum(traces["Refused in the log"]["y"])
+        == sum(traces["By this limit in the replay"]["y"])
+        == 50
+    )
     assert max(traces["Over the limit"]["y"]) == 70
 
 

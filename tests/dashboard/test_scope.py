@@ -118,6 +118,7 @@ def test_a_callers_findings_are_its_own_on_every_page_and_in_the_report():
     screen.follow("Overview")
     assert "sign_url has leaked to audit-office" in screen.text and "treasury" not in screen.text
     assert "sign_url has leaked to 7 callers since 14:20" in screen.open("overview").text
+    assert "since 15:00 or earlier" in screen.open("overview", since="2026-10-14 15:00").text
     assert "since Oct 14, 17:20" in screen.open("overview", zone="Europe/Moscow").text
 
 

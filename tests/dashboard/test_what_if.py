@@ -197,3 +197,9 @@ def test_a_patch_keeps_the_order_of_limits():
     patch = edits.from_link(edits.to_link({"p": edits.patch_between(today, turned)}))["p"]
     assert edits.patched(today, patch).limits == turned.limits
     assert [each["candidate"] for each in edits.differences(today, turned)] == ["b; a"]
+
+
+def test_a_dry_run_and_a_narrow_scope_are_pointed_out():
+    screen = stored(LOG, "limits: [{name: api, rate: 5/minute, dry_run: true}]")
+    caveats = screen.open("what-if", caller="a").banners[1][1]
+    assert "as if it were enforced: api" in caveats and "may affect others too" in caveats
