@@ -2,6 +2,7 @@
 
 import socket
 import sys
+import tempfile
 import threading
 import tomllib
 import webbrowser
@@ -36,6 +37,7 @@ def serve(startup: Startup, port: int, address: str = "127.0.0.1", *, browser: b
     ]
     if browser and sys.stdout.isatty():
         threading.Timer(_BROWSER_DELAY_S, webbrowser.open, [f"http://127.0.0.1:{port}"]).start()
-    cli.main(
-        ["run", str(_FOLDER / "app.py"), *flags, "--", *startup.arguments()], standalone_mode=False
-    )
+    # The command ends without running finalizers, which would leave the samples' stores behind.
+    with tempfile.TemporaryDirectory(prefix="gateaudit-dashboard-") as tempfile.tempdir:
+        arguments = ["run", str(_FOLDER / "app.py"), *flags, "--", *startup.arguments()]
+        cli.main(arguments, standalone_mode=False)

@@ -8,7 +8,7 @@ from gateaudit.dashboard import address
 from gateaudit.dashboard.parts import blocks
 from gateaudit.dashboard.parts.markup import Html, draw, tag
 from gateaudit.dashboard.parts.tables import Table
-from gateaudit.reports.audit import worst_first
+from gateaudit.reports.audit import rule_counts, worst_first
 from gateaudit.reports.document import counted
 
 _MOST_GAPS = 5
@@ -82,5 +82,6 @@ def draw_gaps(audit: Audit) -> None:
         blocks.note(
             f"Each of the {len(audit.rules)} rules checked every request that it applies to."
         )
+    blocks.note(f"Rules: {rule_counts(audit) or 'none ran'}.")
     if audit.notes:
         draw(blocks.messages(audit.notes))

@@ -11,7 +11,7 @@ from gateaudit.audit.review import review
 from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.run import Audit
 from gateaudit.core.errors import InputError
-from gateaudit.core.sql import TRUE, Row, all_of, column, literal, private
+from gateaudit.core.sql import TRUE, Row, Table, all_of, column, literal, private
 from gateaudit.core.yaml_document import to_yaml
 from gateaudit.policies.rule_settings import SEVERITIES
 from gateaudit.policies.view import View
@@ -42,6 +42,7 @@ class Triage:
         otherwise = literal("known" if history.findings else "new")
         remembered = standings | dict.fromkeys(accepted, "accepted")
         rules, waivers = rules_of(audit.policy), audit.policy.waivers
+        self._parts = audit.parts
         self._table = self.view.database.table_of(
             "triage",
             f"""
@@ -54,7 +55,7 @@ class Triage:
             FROM {audit.groups} g JOIN rules USING (rule)
             JOIN (
                 SELECT {_IDENTITY}, coalesce(waiver, -1) AS part, count(DISTINCT name) AS callers
-                FROM {audit.hits} JOIN (SELECT id, name FROM {self.view}) USING (id) GROUP BY ALL
+                FROM {self._parts} GROUP BY ALL
             ) reached USING ({_IDENTITY})
             LEFT JOIN remembered r USING (fingerprint) LEFT JOIN waivers w USING (waived_by)
             WHERE part = coalesce(waiver, -1)
@@ -110,25 +111,24 @@ class Triage:
         )
         return found[0] if found else None
 
-    def _hits(self, findings: str) -> str:
-        return f"""(
-            SELECT id, evidence, f.rule, f.what FROM {self.audit.hits} h
-            JOIN ({findings}) f USING ({_IDENTITY}) WHERE h.waiver IS NOT DISTINCT FROM f.waiver
-        )"""
+    def _alone(self, finding: Row) -> str:
+        return f"FROM {self._table} WHERE reference = {private(finding['reference'])}"
 
     def _requests(self, finding: Row) -> str:
-        own = f"FROM {self._table} WHERE reference = {private(finding['reference'])}"
-        return f"{self.view} JOIN {self._hits(own)} USING (id)"
+        hits = _belonging(self.audit.hits, self._alone(finding))
+        return f"{self.view} JOIN (SELECT id, evidence FROM {hits}) USING (id)"
 
     def evidence(self, finding: Row) -> Listing:
         query = f"SELECT {LISTED}, evidence FROM {self._requests(finding)}"
         return Listing(self.view, query, "time, id", self)
 
     def reached(self, finding: Row) -> Listing:
-        query = (
-            "SELECT name AS caller, count(*) AS requests, min(time) AS first_seen, "
-            f"max(time) AS last_seen FROM {self._requests(finding)} GROUP BY name"
-        )
+        query = f"""
+            SELECT name AS caller, sum(count)::BIGINT AS requests,
+                make_timestamptz(min(first_us)) AS first_seen,
+                make_timestamptz(max(last_us)) AS last_seen
+            FROM {_belonging(self._parts, self._alone(finding))} GROUP BY name
+        """
         return Listing(self.view, query, "requests DESC, caller", self)
 
     def timeline(self, finding: Row, most: int) -> list[Row]:
@@ -151,14 +151,21 @@ class Triage:
                     arg_max(reference, (requests, reference)) AS reference
                 FROM ({is_open}) GROUP BY ALL
             ) JOIN (
-                SELECT rule, count(DISTINCT id) AS requests, count(DISTINCT name) AS callers,
+                SELECT rule, sum(count)::BIGINT AS requests, count(DISTINCT name) AS callers,
                     min(name) AS caller
-                FROM {self._hits(is_open)} JOIN (SELECT id, name FROM {self.view}) USING (id)
-                GROUP BY rule
+                FROM {_belonging(self._parts, is_open)} GROUP BY rule
             ) USING (rule) ORDER BY rank, requests DESC, rule
             """
         )
         return list(found.to_pylist())
+
+
+def _belonging(rows: Table, findings: str) -> str:
+    """The hits, or the parts, of these findings. A waiver may have split one in two."""
+    return f"""(
+        SELECT own.* FROM {rows} own JOIN ({findings}) f USING ({_IDENTITY})
+        WHERE own.waiver IS NOT DISTINCT FROM f.waiver
+    )"""
 
 
 def _accepted_here(history: History) -> dict[str, Acceptance]:
