@@ -42,7 +42,7 @@ def _uploader(label: str) -> list[UploadedFile]:
 
 def _submit(label: str, files: list[UploadedFile], work: Callable[[], str]) -> None:
     """The outcome stays until the next upload, whatever refreshes the page meanwhile."""
-    if not st.button(label, type="primary", disabled=not files):
+    if not st.button(label, type="primary", disabled=not files) or not files:
         return
     with st.spinner("Reading…"):
         try:

@@ -2,8 +2,8 @@
 
 from gateaudit.audit.choosing import ROUTE
 from gateaudit.audit.operations import operations_used
-from gateaudit.audit.rules.structure import fields_of_shapes
-from gateaudit.core.sql import literal
+from gateaudit.audit.rules.structure import fields_of_shapes, shapes_of
+from gateaudit.core.sql import TRUE, literal
 from gateaudit.policies.view import View
 from gateaudit.reports.questions.listing import Listing
 from gateaudit.reports.questions.summary import caller_traffic, route_traffic
@@ -31,8 +31,9 @@ def callers(view: View) -> Listing:
 
 def fields(view: View) -> Listing:
     """Of the JSON bodies of successful responses, with the share of those that have each."""
+    shapes = shapes_of(view, TRUE, literal(""))
     query = rf"""
-        WITH {fields_of_shapes(str(view), "count(*) OVER by_endpoint > 0", literal(""))},
+        WITH {fields_of_shapes(shapes, "count(*) OVER by_endpoint > 0")},
         by_shape AS (
             SELECT ltrim(regexp_replace(field, '\[\d+\]|"', '', 'g'), '$.') AS field, shape,
                 any_value(n) AS n, min(first_us) AS first_us, max(last_us) AS last_us,

@@ -135,6 +135,7 @@ def test_filters_and_selections_survive_back_and_reload_and_exports_are_whole(de
 
 def upload(page, position, file, button):
     expect(page.locator("input[type=file]")).to_have_count(3)
+    expect(page.get_by_role("button", name=button)).to_be_disabled()
     settled(page)
     page.locator("input[type=file]").nth(position).set_input_files(file)
     page.get_by_role("button", name=button).click()

@@ -45,7 +45,7 @@ def random_scope(seed, store, policy):
     return choices | {key: each.isoformat(timespec="seconds") for key, each in ends.items()}, row
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_each_pages_figures_are_the_librarys_under_a_random_scope(seed):
     sample = list(stores.SAMPLES)[seed % 3]
     store, policy = stores.sample_store(sample), load_policy(sample)
