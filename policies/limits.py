@@ -199,6 +199,8 @@ class Limit(Section):
     """Of the requests that it counts, those that it may refuse."""
     dry_run: bool = False
     status: Annotated[int, Field(ge=400, le=599)] = 429
+    also_denied: Match | None = None
+    """Requests that get that status whatever the limit says, so that it tells nothing of them."""
     cost: Many[Cost] = ()
     penalty: Penalty | None = None
     penalty_kind: Annotated[Literal["restarts", "fixed"], AnyCase] = "restarts"
@@ -241,7 +243,7 @@ class Limit(Section):
             )
         return value
 
-    @field_validator("match", "refuses")
+    @field_validator("match", "refuses", "also_denied")
     @classmethod
     def _knows_no_response(cls, match: Match | None) -> Match | None:
         if match and any(each.status or each.response_type for each in match.walk()):
@@ -301,7 +303,11 @@ class Limit(Section):
         return [each for each in self.key if each.startswith(("header:", "field:"))]
 
     def matches(self) -> list[Match]:
-        return [self.match, *filter(None, [self.refuses]), *(each.match for each in self.cost)]
+        return [
+            self.match,
+            *filter(None, [self.refuses, self.also_denied]),
+            *(e.match for e in self.cost),
+        ]
 
     def probes(self) -> Iterator[Probe]:
         yield from (probe_of(each, "hash") for each in self.captured_keys)
@@ -350,7 +356,7 @@ class Limit(Section):
         return ", ".join([f"{amount} by {' and '.join(self.key)}", *details])
 
 
-_UNDESCRIBED = {"enabled", "match", "refuses", "group", "tied", "cost", "penalty"}
+_UNDESCRIBED = {"enabled", "match", "refuses", "also_denied", "group", "tied", "cost", "penalty"}
 
 
 def merge_limit(

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from gateaudit.core.sql import FALSE, TRUE, Sql, Table, all_of, any_of, case, private, when
 from gateaudit.policies.match import Match, body_probe
+from gateaudit.policies.named_requests import NamedRequests
 from gateaudit.policies.paths import (
     has_hidden_path,
     hidden_path_matches,
@@ -17,7 +18,6 @@ from gateaudit.policies.paths import (
     url_fits_regex,
 )
 from gateaudit.policies.patterns import any_value
-from gateaudit.policies.view import View
 from gateaudit.store.hashing import with_fingerprints
 from gateaudit.store.rollups import rolled_up
 from gateaudit.store.schema import MASK
@@ -25,7 +25,7 @@ from gateaudit.store.schema import MASK
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
-def matching(view: View, match: Match | None, *, strict: bool = False) -> Sql:
+def matching(view: NamedRequests, match: Match | None, *, strict: bool = False) -> Sql:
     """An `exclude` of which the log cannot tell excludes nothing.
 
     With `strict` it leaves the answer open, for a match that would spare a request from a rule.
@@ -48,11 +48,13 @@ def matching(view: View, match: Match | None, *, strict: bool = False) -> Sql:
     return all_of(conditions).shared()
 
 
-def matching_any(view: View, matches: Iterable[Match | None], *, strict: bool = False) -> Sql:
+def matching_any(
+    view: NamedRequests, matches: Iterable[Match | None], *, strict: bool = False
+) -> Sql:
     return any_of(matching(view, each, strict=strict) for each in matches)
 
 
-def named_status(view: View, match: Match | None) -> Sql:
+def named_status(view: NamedRequests, match: Match | None) -> Sql:
     """Whether the match asks for this request's status in so many words."""
     if match is None:
         return FALSE
@@ -66,7 +68,7 @@ def unless_masked(text: Sql, condition: Sql) -> Sql:
     return case([(condition, True), (text.contains(MASK).is_not_true(), False)])
 
 
-def _target_conditions(view: View, match: Match) -> Iterator[Sql]:
+def _target_conditions(view: NamedRequests, match: Match) -> Iterator[Sql]:
     snapshot = view.snapshot
     if match.method:
         yield view.where_logged("method", view["method"].is_in(match.method))
@@ -97,7 +99,7 @@ def _target_conditions(view: View, match: Match) -> Iterator[Sql]:
         yield query_matches(snapshot, name, values)
 
 
-def _caller_conditions(view: View, match: Match) -> Iterator[Sql]:
+def _caller_conditions(view: NamedRequests, match: Match) -> Iterator[Sql]:
     kind = view["caller_kind"].unless("unknown")
     if match.authenticated is not None:
         yield kind.ne("guest") if match.authenticated else kind.eq("guest")
@@ -115,7 +117,7 @@ def _caller_conditions(view: View, match: Match) -> Iterator[Sql]:
         yield _address_in(view, match.ip)
 
 
-def _content_conditions(view: View, match: Match) -> Iterator[Sql]:
+def _content_conditions(view: NamedRequests, match: Match) -> Iterator[Sql]:
     for side, types in (("request", match.request_type), ("response", match.response_type)):
         if types:
             stated = view[f"{side}_content_type"].lower()
@@ -135,7 +137,7 @@ def _content_conditions(view: View, match: Match) -> Iterator[Sql]:
         yield view.snapshot.probe(probe).or_else(when(was_read, False))
 
 
-def _address_in(view: View, networks: tuple[str, ...]) -> Sql:
+def _address_in(view: NamedRequests, networks: tuple[str, ...]) -> Sql:
     database, address = view.database, view["client_ip"]
 
     def members() -> Table:
@@ -157,11 +159,12 @@ def _is_inside(text: str | None, ranges: list[_Network]) -> bool:
     return any(address in each for each in ranges)
 
 
-def _key_refused(view: View) -> Sql:
+def _key_refused(view: NamedRequests) -> Sql:
     """Whether the key was not accepted. A 401 shows that, and so does a refusal after one."""
     limited_after_401 = f"""
         WITH keyed AS (
-            SELECT id, coalesce(token, caller) AS caller, time_us, status, {view.refused} AS refused
+            SELECT id, coalesce(token, caller) AS caller, time_us, status,
+                {view.looks_refused} AS refused
             FROM traffic
         ), answers AS (
             FROM keyed WHERE caller IN (SELECT caller FROM keyed WHERE status = 401)

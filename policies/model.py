@@ -19,11 +19,12 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 
 from gateaudit.core.arrays import Flags
-from gateaudit.core.errors import PolicyError
+from gateaudit.core.errors import InputError, PolicyError
 from gateaudit.core.sql import Sql
+from gateaudit.core.times import zone_named
 from gateaudit.core.units import MINUTE, SECOND, Duration, RateField, Share
 from gateaudit.core.yaml_document import AnyCase, Many, Section, suggest, to_yaml
-from gateaudit.policies.limits import Limit, Override, Zone
+from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.match import BodyField, CallerKey, HeaderName, Match, PathPattern, is_blank
 from gateaudit.policies.openapi.operations import Api
 from gateaudit.policies.origins import checked_origin, probe_of
@@ -88,12 +89,20 @@ def _as_text(log_format: Any) -> Any:
     return to_yaml(log_format) if isinstance(log_format, dict) else log_format
 
 
+def _named_zone(name: str) -> str:
+    try:
+        zone_named(name)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return name
+
+
 class LogDefaults(Section):
     """For the options of the same names."""
 
     paths: Many[Annotated[str, Field(min_length=1)]] = ()
     format: Many[Annotated[str, BeforeValidator(_as_text)]] = ()
-    timezone: Zone | None = None
+    timezone: Annotated[str, AfterValidator(_named_zone)] | None = None
     trusted_proxies: Annotated[int, Field(ge=0, le=100)] | None = None
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from gateaudit.core.arrays import Integers
-from gateaudit.core.sql import TRUE
 from gateaudit.core.times import ALL_TIME
 from gateaudit.core.units import HOUR
 from gateaudit.replay.memory import Memory
@@ -32,9 +31,9 @@ class Chapters:
         memory: Memory,
         restarts: Integers,
         *,
-        margin_us: int,
-        events: Sequence[Integers],
         settings: object,
+        margin_us: int = 0,
+        events: Sequence[Integers] = (),
     ) -> None:
         """At each of `restarts`, the first of which is before any request, limiters start afresh.
 
@@ -99,8 +98,8 @@ class Chapters:
     def _pieces(self, first: int) -> Iterator[tuple[int, Batch]]:
         """The requests from that chapter on, each batch with its chapter's number."""
         since_us = int(self._starts[first]) - self._margin_us
-        wanted = arrived_between(since_us, ALL_TIME[1]) if first else TRUE
-        for batch in self._traffic.batches_where(wanted):
+        traffic, is_later = self._traffic, arrived_between(since_us, ALL_TIME[1])
+        for batch in traffic.batches_where(is_later) if first else traffic.batches():
             numbers = (np.searchsorted(self._starts, batch.time_us[[0, -1]], "right") - 1).tolist()
             cuts = np.searchsorted(batch.time_us, self._starts[numbers[0] + 1 : numbers[1] + 1])
             for number, rows in enumerate(itertools.pairwise([0, *cuts, len(batch)]), numbers[0]):

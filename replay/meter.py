@@ -33,12 +33,12 @@ class Meter:
             own,
             [e for e in bindings if name and e.limit.counter == name] or [own],
         )
-        self._limiter = Limiter.bound(self._shared, traffic.requests, as_meter)
+        self.limiter = Limiter.bound(self._shared, traffic.requests, as_meter)
 
     def read(self, batch: Batch) -> Readings:
         own, algorithm = self._own, algorithm_of(self._own.limit)
         rows = own.applies[batch.subject]
-        decisions = self._limiter.decide(batch)
+        decisions = self.limiter.decide(batch)
         subjects, times = batch.subject[rows], batch.time_us[rows]
         variant = own.variant[subjects]
         capacity = np.array([each.capacity or 0 for each in own.variants])[variant]

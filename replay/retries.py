@@ -70,18 +70,15 @@ def link_retries(view: View, earlier: Sql) -> Table:
 
 
 def _link(view: View, earlier: Sql) -> Table:
-    table, snapshot = view.database.empty_table("retries", _LINK_COLUMNS), view.snapshot
+    table = view.database.empty_table("retries", _LINK_COLUMNS)
     longest = view.rolled_up("max(end_us - time_us) AS duration_us", earlier)
     duration_us = view.database.row(f"SELECT max(duration_us) AS us FROM {longest}")["us"]
     if duration_us is None:
         return table
-    found: object = f"({_links_sql(view, earlier)})"
-    if snapshot.saved:
-        # Rounded up, so that it seldom changes.
-        reach_us = 2 * RETRY_WITHIN_US + (MINUTE << (duration_us // MINUTE).bit_length())
-        found = by_segment_with_neighbours(
-            snapshot, partial(_links_sql, view, earlier), reach_us, RETRY_WITHIN_US
-        )
+    # Rounded up, so that it seldom changes.
+    reach_us = 2 * RETRY_WITHIN_US + (MINUTE << (duration_us // MINUTE).bit_length())
+    query = partial(_links_sql, view, earlier)
+    found = by_segment_with_neighbours(view.snapshot, query, reach_us, RETRY_WITHIN_US)
     links = view.database.arrow(f"SELECT * EXCLUDE (segment) FROM {found} ORDER BY id")
     first, depth = _runs(links["id"].to_numpy(), links["earlier_id"].to_numpy())
     links = links.append_column("attempts", pa.array(depth + 1))

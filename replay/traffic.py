@@ -17,7 +17,19 @@ from numpy.typing import NDArray
 
 from gateaudit.core.arrays import Flags, Integers, columns_of, flags
 from gateaudit.core.distinct import Codes, distinct_rows
-from gateaudit.core.sql import TRUE, Sql, Value, call, case, column, literal, select, sql, when
+from gateaudit.core.sql import (
+    TRUE,
+    Sql,
+    Table,
+    Value,
+    call,
+    case,
+    column,
+    literal,
+    select,
+    sql,
+    when,
+)
 from gateaudit.policies.limits import Cost, Limit
 from gateaudit.policies.match import Match
 from gateaudit.policies.matching import matching
@@ -97,7 +109,7 @@ def _logged(view: View) -> Sql:
     branches = [
         (view.refused, REFUSED),
         (by.eq(DRY_RUN), WOULD_REFUSE),
-        (status.is_null() | by.eq(LIMITER), UNKNOWN),
+        (status.is_null() | by.eq(LIMITER) | view.is_denied_anyway, UNKNOWN),
         (is_unserved, UNSERVED),
     ]
     return case(branches, SERVED)
@@ -165,10 +177,14 @@ class Traffic:
             "numbered_requests", self._numbered_sql(TRUE), view, subjects, attributes
         )
         """The columns of a Batch, in no order."""
-        in_order = f"FROM {self.numbered} ORDER BY time_us, id"
-        self._sorted = (database.table_of if keep else database.view_of)("arrivals", in_order)
+        self._keeps = keep
         self._peaks: dict[int, Integers] = {}
         self._keys: dict[object, tuple[Key, Codes]] = {}
+
+    @cached_property
+    def _sorted(self) -> Table:
+        create = self.view.database.table_of if self._keeps else self.view.database.view_of
+        return create("arrivals", f"FROM {self.numbered} ORDER BY time_us, id")
 
     def rows_sql(self, where: Sql = TRUE) -> str:
         """All that the replay reads of each request."""

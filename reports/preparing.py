@@ -6,7 +6,10 @@ from pathlib import Path
 
 from gateaudit.audit.run import audit
 from gateaudit.policies.model import Policy
+from gateaudit.policies.view import View
+from gateaudit.reports.questions import traffic
 from gateaudit.reports.questions.summary import summary
+from gateaudit.reports.questions.usage import Usage
 from gateaudit.store.snapshot import Snapshot
 
 _REST = 20
@@ -22,8 +25,16 @@ def keeper(store: Path, policy: Policy) -> Callable[[], None]:
         if (start := time.monotonic()) >= due:
             with Snapshot(store, verify=False) as snapshot:
                 if snapshot.saved:
-                    audit(snapshot, policy)
-                    summary(snapshot, policy)
+                    _work_ahead(View(snapshot, policy))
             due = start + (1 + _REST) * (time.monotonic() - start)
 
     return keep_current
+
+
+def _work_ahead(view: View) -> None:
+    """What `audit`, `summary` and the dashboard's first page ask."""
+    audit(view.snapshot, view.policy)
+    summary(view.snapshot, view.policy)
+    traffic.totals(view)
+    traffic.timeline(view, traffic.CHART_BUCKETS)
+    Usage.of(view)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from gateaudit.core.sql import FALSE, TRUE, Sql, Table, column
-from gateaudit.core.sql.expressions import composed
+from gateaudit.core.sql import FALSE, TRUE, Sql, Table, column, composed
 from gateaudit.store.dependencies import dependencies_of, digest
 from gateaudit.store.saved import UNTIL_A_CHANGE, Result, packed, unpacked
 from gateaudit.store.snapshot import Snapshot, arrived_between
@@ -24,7 +23,7 @@ def rolled_up(
     `source` has `segment`. Nothing here may read `file` or `id`, which a later ingest can change.
     `without` are segments to leave out.
     """
-    if not snapshot.saved:
+    if not snapshot.saved or where.is_always(False):
         where &= ~in_segments(without)
         return composed([f"(SELECT {outputs} FROM {source} WHERE ", where, " GROUP BY ALL)"])
 
@@ -39,11 +38,13 @@ def rolled_up(
 
 def by_segment_with_neighbours(
     snapshot: Snapshot, query: Callable[[Sql], str], back_us: int, ahead_us: int
-) -> Table:
+) -> Table | str:
     """For rows, with their `segment`, that also rest on the requests so long before and after.
 
     `query` must read only the requests that meet the condition that it is given.
     """
+    if not snapshot.saved:
+        return f"({query(TRUE)})"
     dependencies = dependencies_of(snapshot)
     own = dependencies.of(query(TRUE))
     spans = [each.span for each in snapshot.request_segments]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gateaudit.core.buckets import width_us
 from gateaudit.core.times import ALL_TIME, Span
 from gateaudit.core.units import HOUR, SECOND, WEEK
+from gateaudit.store.rollups import rolled_up
 from gateaudit.store.snapshot import Snapshot
 from gateaudit.store.stretches import usual_spans
 
@@ -42,8 +43,10 @@ def _uncovered(snapshot: Snapshot) -> list[Silence]:
     files = list(usual_spans(snapshot).values())
     start, end = min(first for first, _ in files), max(last for _, last in files)
     width = width_us(end - start, _MOST_SLOTS)
+    outputs = f"time_us // {width} AS slot, min(time_us) AS first_us, max(time_us) AS last_us"
+    parts = rolled_up(snapshot, outputs, "traffic")
     slots = snapshot.database.arrow(
-        f"SELECT min(time_us), max(time_us) FROM traffic GROUP BY time_us // {width} ORDER BY 1"
+        f"SELECT min(first_us), max(last_us) FROM {parts} GROUP BY slot ORDER BY 1"
     )
     firsts, lasts = (each.to_pylist() for each in slots.columns)
     silences = list(zip(lasts[:-1], firsts[1:], strict=True))

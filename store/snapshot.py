@@ -268,10 +268,6 @@ class Snapshot:
     def requests(self) -> int:
         return self.extent.requests
 
-    def count_in(self, time_range: TimeRange) -> int:
-        query = f"SELECT count(*) AS n FROM traffic WHERE {_arrived_in(time_range)}"
-        return int(self.database.row(query)["n"])
-
     def _create_tables(self) -> None:
         sources = self.source_facts
         requests, rejects = self.request_segments, [e for e in self.segments if e.kind == "rejects"]

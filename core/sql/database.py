@@ -29,7 +29,7 @@ _MEMORY = os.environ.get("GATEAUDIT_MEMORY", "1GB")
 # expression out of its `coalesce`, so that a rare fallback is computed for every row.
 _BASIC_OPTIMIZERS = ("expression_rewriter", "unused_columns", "filter_pushdown", "join_order")
 # Planning one character of a query takes about as long as copying this many bytes.
-_BYTES_FOR_A_CHARACTER = 400
+_BYTES_FOR_A_CHARACTER = 1500
 _BATCH_BYTES = 1 << 18
 _APPEND_BYTES = 16 << 20
 _PRIVATE = re.compile(re.escape(PRIVATE_MARK) + "'(?:[^']|'')*'")

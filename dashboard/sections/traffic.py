@@ -16,7 +16,7 @@ from gateaudit.dashboard.scope import Scope
 from gateaudit.reports.document import Percent, cell, change
 from gateaudit.reports.questions import traffic
 
-BUCKETS = 100
+BUCKETS = traffic.CHART_BUCKETS
 NOT_LOGGED = "Not logged"
 
 

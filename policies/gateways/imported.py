@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gateaudit.core.errors import PolicyError
 from gateaudit.core.nginx_config import Span
-from gateaudit.policies.gateways.conditions import ALWAYS, Condition, tests_in
+from gateaudit.policies.gateways.conditions import ALWAYS, NEVER, Condition, tests_in
 from gateaudit.policies.gateways.hiding import masked
 from gateaudit.policies.gateways.values import CALLER, Subject
 from gateaudit.policies.limits import Limit
@@ -73,6 +73,7 @@ class ImportedLimit:
     refuses: Condition = ALWAYS
     is_guessed: bool = False
     """The config does not say whom it counts, so a user may well have corrected that."""
+    also_denied: Condition = NEVER
 
 
 @dataclass

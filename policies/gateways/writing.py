@@ -12,6 +12,7 @@ from gateaudit.core.yaml_document import Dumper, to_yaml
 from gateaudit.policies.gateways.building import escaped
 from gateaudit.policies.gateways.conditions import (
     ALWAYS,
+    NEVER,
     Condition,
     Either,
     Not,
@@ -43,6 +44,8 @@ def settings_of(imported: Imported, limit: ImportedLimit) -> Raw:
     for key, condition in (("match", limit.when), ("refuses", limit.refuses)):
         if condition != ALWAYS:
             own[key] = _match(without_secrets(condition, widened))
+    if limit.also_denied not in (ALWAYS, NEVER):
+        own["also_denied"] = _match(without_secrets(limit.also_denied, widened))
     return {key: value for key, value in own.items() if value is not None}
 
 

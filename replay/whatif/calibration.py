@@ -95,6 +95,8 @@ class _Trial:
         return self._limited(change.policy, self._batch, change.addresses)
 
     def better_readings(self) -> Iterator[str]:
+        if not self._changes:
+            return
         before = Agreement.of(self._batch, self._own)
         trials = [(Agreement.of(self._batch, self._tried(e)), e.text) for e in self._changes]
         trials.sort(key=lambda each: each[0].errors)

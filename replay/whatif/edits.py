@@ -1,5 +1,6 @@
 """Changes to a policy's limits as the command line gives them, such as `per-key.rate=30`."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -40,8 +41,6 @@ def edit_policy(policy: Policy, edits: Iterable[str], option: str = "--set") -> 
 
 
 def split_edit(edit: str, option: str) -> tuple[str, str, str]:
-    target, _, value = edit.partition("=")
-    name, _, key = target.strip().rpartition(".")
-    if not (name and key and value):
+    if not (found := re.fullmatch(r"(?s)\s*(.+?)\.([\w-]+)\s*=(.+)", edit)):
         raise PolicyError(f"{option} takes LIMIT.KEY=VALUE, such as per-key.rate=30/minute")
-    return name, key, value
+    return found[1], found[2], found[3]

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Flags
 from gateaudit.core.errors import PolicyError
@@ -202,13 +201,10 @@ def remembered_simulation(snapshot: Snapshot, policy: Policy) -> Simulation:
     return snapshot.memo.get(key, lambda: Simulation(snapshot, policy))
 
 
-def busiest_limit(snapshot: Snapshot, policy: Policy, caller: str = "") -> str | None:
-    """The limit that applies to the most requests, or to the most of one caller's."""
+def busiest_limit(snapshot: Snapshot, policy: Policy) -> str | None:
+    """The limit that applies to the most requests."""
     traffic = Traffic.for_limits(View(snapshot, policy), policy.active_limits)
-    own = pc.equal(
-        pc.coalesce(traffic.subjects["caller"], traffic.subjects["ip"]), caller
-    ).fill_null(False)
-    requests = traffic.counted * (own.to_numpy(zero_copy_only=False) if own.true_count else 1)
+    requests = traffic.counted
     busiest = max(
         bind(traffic, policy), key=lambda each: requests[each.applies].sum(), default=None
     )

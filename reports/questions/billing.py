@@ -11,7 +11,8 @@ from gateaudit.core.arrays import Flags, Integers
 from gateaudit.core.sql import Row, Sql, Table, call, column, list_of, select
 from gateaudit.core.times import to_us
 from gateaudit.policies.model import Policy
-from gateaudit.policies.view import NO_NAME, View
+from gateaudit.policies.named_requests import NO_NAME
+from gateaudit.policies.view import View
 from gateaudit.replay.binding import Binding, bind, unchecked_subjects
 from gateaudit.replay.charges import logged_traffic
 from gateaudit.replay.meter import Meter

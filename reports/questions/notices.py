@@ -14,7 +14,8 @@ from gateaudit.core.sql import Row, Table, column, literal, private, when
 from gateaudit.core.times import from_us
 from gateaudit.policies.default_file import default_policy
 from gateaudit.policies.model import Policy
-from gateaudit.policies.view import NO_NAME, View
+from gateaudit.policies.named_requests import NO_NAME
+from gateaudit.policies.view import View
 from gateaudit.reports.document import Percent, counted
 from gateaudit.reports.questions.traffic import outcomes
 from gateaudit.reports.results.summary import Notice, RouteTraffic, SummaryResult
@@ -234,6 +235,8 @@ def _failing_credentials(evidence: Evidence) -> Iterator[_Seen]:
     failed = guesses | kinds["client_errors"] & (
         status.is_in([401, 403]) | posts & status.is_in([400, 422]) & route.matches(_LOGIN)
     )
+    if not view.has_any(failed):
+        return
     # Whoever guesses tokens has a new fingerprint each time, but keeps the address.
     who = when(
         column("caller_kind").eq("name"), column("name"), view["client_ip"].or_else(column("name"))

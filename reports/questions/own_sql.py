@@ -7,7 +7,8 @@ import pyarrow as pa
 from gateaudit.audit.enforcement import refusing_limits
 from gateaudit.core.sql import Table
 from gateaudit.policies.model import Policy
-from gateaudit.policies.view import ROUTING_COLUMNS, View
+from gateaudit.policies.named_requests import ROUTING_COLUMNS
+from gateaudit.policies.view import View
 from gateaudit.store.query import user_query
 from gateaudit.store.schema import INNER_COLUMNS
 from gateaudit.store.snapshot import Snapshot

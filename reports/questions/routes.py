@@ -46,7 +46,7 @@ def fields(view: View) -> Listing:
             make_timestamptz(max(last_us)) AS last_seen
         FROM by_shape WHERE field <> '' GROUP BY field
     """
-    return Listing(view, query, "field")
+    return Listing(view, query, "field", shapes)
 
 
 def operations(view: View) -> Listing:

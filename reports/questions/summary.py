@@ -1,14 +1,15 @@
 """What is in a log, with or without a policy."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from gateaudit.core.sql import Row, Table, literal
+from gateaudit.core.sql import Row, Sql, Table, column, literal, sql
 from gateaudit.core.units import SECOND
 from gateaudit.policies.model import Policy
-from gateaudit.policies.view import NO_NAME, View
+from gateaudit.policies.named_requests import NO_NAME
+from gateaudit.policies.view import View
 from gateaudit.reports.questions.notices import Evidence, notices
-from gateaudit.reports.questions.traffic import grid, outcome_counts, outcomes, timeline
+from gateaudit.reports.questions.traffic import counted_by, grid, latency_by, outcomes, timeline
 from gateaudit.reports.results.base import LogResult
 from gateaudit.reports.results.summary import SummaryResult
 from gateaudit.store.health import health_of
@@ -17,16 +18,14 @@ from gateaudit.store.snapshot import Snapshot
 MOST_LISTED = 100
 """Of callers and of routes, by each measure."""
 _BUCKETS = 60
-_LEAST_TIMED, _MOST_TIMED_ROUTES = 10, 2000
+_LEAST_TIMED = 10
 
 
 def summary(snapshot: Snapshot, policy: Policy, reading: Sequence[str] = ()) -> SummaryResult:
     """`reading` are the arguments with which a command opens the same logs."""
     view = View(snapshot, policy)
-    database, counts = view.database, outcome_counts(view)
-    by_status = database.rows(
-        f"SELECT status, refused_by, {counts} FROM {view} GROUP BY ALL ORDER BY status"
-    )
+    database, statuses = view.database, counted_by(view, **_columns("status", "refused_by"))
+    by_status = database.rows(f"FROM {statuses} ORDER BY status, refused_by")
     callers, routes = caller_traffic(view), route_traffic(view)
     sizes = [each["bytes"] for each in by_status if each["bytes"] is not None]
     found = SummaryResult.model_validate(
@@ -60,45 +59,56 @@ def summary(snapshot: Snapshot, policy: Policy, reading: Sequence[str] = ()) -> 
     return found.model_copy(update={"notices": noticed})
 
 
+def _columns(*names: str) -> dict[str, Sql]:
+    return {name: column(name) for name in names}
+
+
+def _shared(view: View, purpose: str, query: Callable[[], Sql]) -> Table:
+    def work_out() -> Table:
+        held = query()
+        return view.database.table_of(purpose, str(held))
+
+    return view.snapshot.memo.get((purpose, view.table, str(view.refused)), work_out)
+
+
 def caller_traffic(view: View) -> Table:
-    query = (
-        f"SELECT name AS caller, count(caller) = 0 AND name <> {literal(NO_NAME)} AS is_address, "
-        f"{outcome_counts(view)} FROM {view} GROUP BY name"
-    )
+    def query() -> Sql:
+        counts = counted_by(
+            view, caller_name=column("name"), is_named=column("caller").is_not_null()
+        )
+        return sql(
+            """
+            SELECT caller_name AS caller, NOT bool_or(is_named) AND caller_name <> {} AS is_address,
+                sum(COLUMNS(* EXCLUDE (caller_name, is_named)))::BIGINT
+            FROM {} GROUP BY caller_name
+            """,
+            NO_NAME,
+            counts,
+        )
+
     return _shared(view, "by_caller", query)
 
 
 def route_counts(view: View) -> Table:
-    query = f"SELECT method, route, {outcome_counts(view)} FROM {view} GROUP BY ALL"
-    return _shared(view, "by_route", query)
-
-
-def _shared(view: View, purpose: str, query: str) -> Table:
-    return view.snapshot.memo.get((purpose, query), lambda: view.database.table_of(purpose, query))
+    return _shared(view, "by_route", lambda: counted_by(view, **_columns("method", "route")))
 
 
 def route_traffic(view: View) -> Table:
     """The counts, with the latency of each route that has enough requests."""
-    counted = route_counts(view)
     # A connection that was upgraded lasts as long as its client likes.
-    is_timed = outcomes(view)["served"] & (view["status"] >= 200) & (view["duration_ms"] >= 0)
-    same_route = "own.method IS NOT DISTINCT FROM {0}.method AND own.route = {0}.route"
-    return _shared(
-        view,
-        "timed_routes",
-        f"""
-        WITH busy AS (
-            FROM {counted} WHERE served >= {_LEAST_TIMED}
-            ORDER BY served DESC, route, method LIMIT {_MOST_TIMED_ROUTES}
-        ), timed AS (
-            SELECT method, route, quantile_disc(duration_ms, [0.5, 0.95]) AS ms
-            FROM {view} own SEMI JOIN busy ON {same_route.format("busy")}
-            WHERE {is_timed} GROUP BY ALL HAVING count(*) >= {_LEAST_TIMED}
+    is_timed = outcomes(view)["served"] & (view["status"] >= 200)
+
+    def query() -> Sql:
+        return sql(
+            f"""
+            SELECT own.*, p50_ms, p95_ms FROM {route_counts(view)} own LEFT JOIN {{}} times
+                ON own.method IS NOT DISTINCT FROM times.method AND own.route = times.route
+                AND timed >= {_LEAST_TIMED}
+            """,
+            latency_by(view, is_timed, **_columns("method", "route")),
         )
-        SELECT own.*, ms[1] AS p50_ms, ms[2] AS p95_ms
-        FROM {counted} own LEFT JOIN timed ON {same_route.format("timed")}
-        """,
-    )
+
+    return _shared(view, "timed_routes", query)
 
 
 def _by_status(rows: list[Row], count: str) -> dict[str, int]:

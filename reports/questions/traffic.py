@@ -1,13 +1,16 @@
 """Traffic, refusals, errors and latency, in total and over time."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 import pyarrow as pa
 
-from gateaudit.core.sql import Row, Sql, null
+from gateaudit.core.sql import TRUE, Row, Sql, Value, call, composed, literal
 from gateaudit.core.times import TimeRange, from_us
 from gateaudit.policies.view import View
 from gateaudit.store.schema import OTHER
+
+CHART_BUCKETS = 100
 
 
 def outcomes(view: View, refused: Sql | None = None) -> dict[str, Sql]:
@@ -35,16 +38,47 @@ def outcome_counts(view: View) -> str:
     return f"count(*) AS requests, {', '.join(counts)}, sum(response_bytes)::BIGINT AS bytes"
 
 
-def _figures(view: View, latency: bool = True) -> str:
-    duration = view["duration_ms"] if latency else null("DOUBLE")
-    return (
-        f"{outcome_counts(view)}, approx_quantile({duration}, 0.5) AS p50_ms, "
-        f"approx_quantile({duration}, 0.95) AS p95_ms"
+def counted_by(view: View, **groups: Value) -> Sql:
+    """A subquery with the columns of `outcome_counts` for each group."""
+    parts = view.rolled_up(_named(groups) + outcome_counts(view))
+    sums = [f"coalesce(sum({e}), 0)::BIGINT AS {e}" for e in ("requests", *outcomes(view))]
+    outputs = ", ".join([*groups, *sums, "sum(bytes)::BIGINT AS bytes"])
+    return composed([f"(SELECT {outputs} FROM ", parts, " GROUP BY ALL)"])
+
+
+def latency_by(view: View, where: Sql = TRUE, **groups: Value) -> Sql:
+    """A subquery with `p50_ms` and `p95_ms` to four digits, and how many requests were `timed`."""
+    duration = view["duration_ms"]
+    digits = literal(3) - call("floor", call("log10", duration + 1e-6)).cast("INTEGER")
+    rounded = call("round", duration, digits).cast("DOUBLE")
+    outputs = f"{_named(groups)}{rounded} AS ms, count(*) AS requests"
+    parts, names = view.rolled_up(outputs, where & duration.is_not_null()), _named(groups, "{0}, ")
+    own = f"PARTITION BY {names}NULL"
+    return composed(
+        [
+            f"""(
+            SELECT {names}min(ms) FILTER (so_far * 2 >= total) AS p50_ms,
+                min(ms) FILTER (so_far * 20 >= total * 19) AS p95_ms, max(total) AS timed
+            FROM (
+                SELECT *, sum(requests) OVER ({own} ORDER BY ms) AS so_far,
+                    sum(requests) OVER ({own}) AS total
+                FROM """,
+            parts,
+            ") GROUP BY ALL)",
+        ]
     )
 
 
+def _named(groups: Mapping[str, Value], form: str = "{1} AS {0}, ") -> str:
+    return "".join(form.format(name, literal(each)) for name, each in groups.items())
+
+
 def totals(view: View) -> Row:
-    return dict(view.remembered(f"SELECT {_figures(view)} FROM {view}").to_pylist()[0])
+    def work_out() -> Row:
+        counts, latency = counted_by(view), latency_by(view)
+        return view.database.row(f"SELECT * EXCLUDE (timed) FROM {counts}, {latency}")
+
+    return dict(view.snapshot.memo.get(("totals", view.table, str(view.refused)), work_out))
 
 
 def grid(view: View, most: int) -> tuple[int, int, int]:
@@ -59,16 +93,24 @@ def timeline(
 ) -> pa.Table:
     """Every bucket, empty ones too. `beside` lends its buckets, for a period `shift_us` later."""
     width, first, last = grid(beside or view, most)
-    return view.remembered(
-        f"""
-        SELECT make_timestamptz(bucket * {width}) AS time, coalesce(requests, 0) AS requests,
-            coalesce(refused, 0) AS refused, coalesce(errors, 0) AS errors, p50_ms, p95_ms
-        FROM range({first}, {last + 1}) AS buckets(bucket) LEFT JOIN (
-            SELECT (time_us + {shift_us}) // {width} AS bucket, {_figures(view, latency)}
-            FROM {view} GROUP BY 1
-        ) USING (bucket) ORDER BY bucket
-        """
-    )
+    bucket = (view["time_us"] + shift_us) // width
+
+    def work_out() -> pa.Table:
+        counts, times = (
+            counted_by(view, bucket=bucket),
+            latency_by(view, literal(latency), bucket=bucket),
+        )
+        return view.database.arrow(
+            f"""
+            SELECT make_timestamptz(bucket * {width}) AS time, coalesce(requests, 0) AS requests,
+                coalesce(refused, 0) AS refused, coalesce(errors, 0) AS errors, p50_ms, p95_ms
+            FROM range({first}, {last + 1}) AS buckets(bucket)
+            LEFT JOIN {counts} USING (bucket) LEFT JOIN {times} USING (bucket) ORDER BY bucket
+            """
+        )
+
+    key = "timeline", view.table, str(view.refused), str(bucket), first, last, latency
+    return view.snapshot.memo.get(key, work_out)
 
 
 def previous_period(view: View) -> tuple[TimeRange, int] | None:

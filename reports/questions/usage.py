@@ -1,19 +1,24 @@
 """Each caller's use of its limits, window by window."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from gateaudit.core.sql import Row, list_of, literal, private
+from gateaudit.core.arrays import Flags
+from gateaudit.core.sql import FALSE, Row, Sql, Table, list_of, literal, private
 from gateaudit.core.units import MINUTE
-from gateaudit.policies.view import NO_NAME, View
+from gateaudit.policies.named_requests import NO_NAME
+from gateaudit.policies.view import View
 from gateaudit.replay.binding import Binding, bind, unchecked_subjects
 from gateaudit.replay.limiter import Limiter
 from gateaudit.replay.meter import Meter
+from gateaudit.replay.peaks import peak_uses
 from gateaudit.replay.traffic import REFUSED, Batch, Traffic
 from gateaudit.reports.questions.listing import Listing
 from gateaudit.reports.questions.traffic import grid
+from gateaudit.store.rollups import by_segment_with_neighbours
 
 TREND_BUCKETS = 24
 _NO_LIMIT = -1
@@ -26,20 +31,32 @@ _USE_COLUMNS = dict.fromkeys(
 
 
 class Usage:
-    """A roll-up with a row for each caller, limit and window, built by one replay.
+    """Use is the most that the caller's counter held at any of its requests.
 
-    Use is the most that the caller's counter held at any of its requests, as `replay/meter.py`
-    reads it. Requests under no limit are counted by the minute.
+    `replay/meter.py` reads that. Requests under no limit are counted by the minute.
     """
 
     def __init__(self, view: View) -> None:
-        self._view, database, policy = view, view.database, view.policy
-        traffic = Traffic.for_limits(view, policy.active_limits)
-        bindings = bind(traffic, policy)
+        self._view, policy = view, view.policy
+        self._traffic = traffic = Traffic.for_limits(view, policy.active_limits)
+        self._bindings = bindings = bind(traffic, policy)
         self.unchecked = int(traffic.counted[unchecked_subjects(traffic, bindings)].sum())
         """Requests that a limit may apply to, but of which the log lacks what it reads."""
+        self._limits = {each.position: each.limit for each in bindings}
+        clients = traffic.clients[1]
+        self._names = view.database.table_of(
+            "client_names",
+            f"SELECT client, coalesce(caller, client_ip, {literal(NO_NAME)}) AS name FROM clients",
+            clients=clients.append_column("client", pa.array(np.arange(len(clients)))),
+        )
+        self._callers = self._caller_table()
+
+    @cached_property
+    def _windows(self) -> Table:
+        """A row for each caller, limit and window. It takes a whole replay."""
+        database = self._view.database
         parts = database.empty_table("uses_by_batch", _USE_COLUMNS)
-        for table in _uses(traffic, bindings, view):
+        for table in _uses(self._traffic, self._bindings, self._view):
             parts.append(
                 f"""
                 SELECT client, limit_position, counter, quota, window_us,
@@ -50,7 +67,7 @@ class Usage:
                 """,
                 uses=table,
             )
-        self._windows = database.table_of(
+        return database.table_of(
             "windows",
             f"""
             SELECT client, limit_position, nullif(quota, -1) AS quota, window_us,
@@ -61,14 +78,6 @@ class Usage:
             ORDER BY client, window_us
             """,
         )
-        self._limits = {each.position: each.limit for each in bindings}
-        clients = traffic.clients[1]
-        self._names = database.table_of(
-            "client_names",
-            f"SELECT client, coalesce(caller, client_ip, {literal(NO_NAME)}) AS name FROM clients",
-            clients=clients.append_column("client", pa.array(np.arange(len(clients)))),
-        )
-        self._callers = database.table_of("callers", self._callers_sql())
 
     @staticmethod
     def of(view: View) -> "Usage":
@@ -76,18 +85,55 @@ class Usage:
             ("usage", view.table, view.policy.limits_key), lambda: Usage(view)
         )
 
-    def _callers_sql(self) -> str:
-        view = self._view
+    def _peaks(self) -> Table:
+        """For each name: its `peak`, and the `quota` and `limit_position` that go with it."""
+        traffic, database = self._traffic, self._view.database
+        uses = peak_uses(traffic, self._bindings, database)
+        subjects = {"signature": traffic.subjects["signature"], "client": traffic.clients[0]}
+        return database.table_of(
+            "peaks",
+            f"""
+            SELECT name, unnest(arg_max(struct_pack(peak := used, quota, limit_position),
+                (used / (quota + 1e-9), used, -limit_position)))
+            FROM {uses} JOIN subjects USING (signature) JOIN {self._names} USING (client)
+            GROUP BY name
+            """,
+            subjects=pa.table(subjects),
+        )
+
+    def _busiest_minutes(self) -> object:
+        """Each `name` with the `requests` of its fullest minute, perhaps more than once."""
+
+        def query(is_read: Sql) -> str:
+            return f"""
+                SELECT segment, name, max(requests) AS requests FROM (
+                    SELECT min(segment) AS segment, name, count(*) AS requests
+                    FROM {self._view} WHERE {is_read} GROUP BY name, time_us // {MINUTE}
+                ) GROUP BY ALL
+            """
+
+        if (self._traffic.reported <= _is_limited(self._traffic, self._bindings)).all():
+            return f"({query(FALSE)})"
+        return by_segment_with_neighbours(self._view.snapshot, query, MINUTE, MINUTE)
+
+    def _caller_table(self) -> Table:
+        view, limited, minutes = self._view, self._peaks(), self._busiest_minutes()
         width, first, last = grid(view, TREND_BUCKETS)
         names = list_of(each.name for each in view.policy.active_limits).cast("VARCHAR[]")
-        return f"""
+        parts = view.rolled_up(
+            f"name, time_us // {width} AS bucket, count(*) AS requests, max(tier) AS tier, "
+            f"count(*) FILTER ({view.refused}) AS refused"
+        )
+        query = f"""
             WITH peaks AS (
-                SELECT name, unnest(arg_max(struct_pack(peak := used, quota, limit_position),
-                    (coalesce(used / (quota + 1e-9), -1), used)))
-                FROM {self._windows} JOIN {self._names} USING (client) GROUP BY name
+                FROM {limited}
+                UNION ALL
+                SELECT name, max(requests), NULL, {_NO_LIMIT}
+                FROM {minutes} ANTI JOIN {limited} USING (name) GROUP BY name
             ), buckets AS (
-                SELECT name, time_us // {width} AS bucket, count(*) AS requests, max(tier) AS tier,
-                    count(*) FILTER ({view.refused}) AS refused FROM {view} GROUP BY 1, 2
+                SELECT name, bucket, sum(requests)::BIGINT AS requests, max(tier) AS tier,
+                    sum(refused) AS refused
+                FROM {parts} GROUP BY 1, 2
             )
             SELECT name AS caller, tier,
                 ({names})[nullif(limit_position, {_NO_LIMIT}) + 1] AS "limit",
@@ -99,6 +145,7 @@ class Usage:
                 FROM buckets GROUP BY name
             ) JOIN peaks USING (name) ORDER BY {_NEAREST_FIRST}
         """
+        return view.database.table_of("callers", query)
 
     def callers(self, search: str = "") -> Listing:
         """The nearest to their limits first. `search` is a part of a name or a tier."""
@@ -152,13 +199,16 @@ class Usage:
         return found
 
 
+def _is_limited(traffic: Traffic, bindings: list[Binding]) -> Flags:
+    none = np.zeros(len(traffic.requests), bool)
+    return np.asarray(np.logical_or.reduce([none, *(each.applies for each in bindings)]))
+
+
 def _uses(traffic: Traffic, bindings: list[Binding], view: View) -> Iterator[pa.Table]:
     policy, clients = view.policy, traffic.clients[0]
     whole = Limiter.bound(bind(traffic, policy), traffic.requests)
     meters = [Meter(traffic, bindings, each) for each in bindings]
-    unlimited = ~np.logical_or.reduce(
-        [np.zeros(len(clients), bool), *(each.applies for each in bindings)]
-    )
+    unlimited = ~_is_limited(traffic, bindings)
 
     def table(batch: Batch, simulated: np.ndarray, **columns: np.ndarray | int) -> pa.Table:
         refused = batch.logged == REFUSED

@@ -19,7 +19,10 @@ from gateaudit.audit import evaluation
 from gateaudit.audit.loading import load_policy
 from gateaudit.audit.run import audit
 from gateaudit.core.units import SECOND
+from gateaudit.policies.view import View
 from gateaudit.replay import chapters, limiter
+from gateaudit.reports.questions.traffic import timeline, totals
+from gateaudit.reports.questions.usage import Usage
 from gateaudit.store import saved, snapshot, transaction
 from gateaudit.store.snapshot import Snapshot
 from tests.helpers import CASES, ROOT, START, arrivals, cli, native, text_of_store, write
@@ -54,6 +57,12 @@ def same_as_fresh(*options, command="audit"):
         fresh = report(command, *options)
     assert report(command, *options) == fresh
     return fresh
+
+
+def overview():
+    with Snapshot("store") as own:
+        view = View(own, load_policy("policy.yaml"))
+        return totals(view), timeline(view, 100), Usage.of(view).callers().rows(1000)
 
 
 def iso(seconds):
@@ -108,6 +117,9 @@ def test_whatever_happens_to_a_store_its_audit_equals_a_fresh_one(name, seed):
         step()
         same_as_fresh(*options)
     same_as_fresh(*options, command="summary")
+    with mock.patch.object(snapshot, "SAVES_FROM_ROWS", 1 << 60):
+        fresh = overview()
+    assert overview() == fresh
 
 
 def replayed_in(work):

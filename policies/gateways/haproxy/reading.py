@@ -101,6 +101,8 @@ class _Rules:
         self._backends = {e.name: e for e in sections if e.kind in ("backend", "listen")}
         self.tracks: list[_Track] = []
         self.refusals: dict[object, _Refusal] = {}
+        self.denials: dict[int, Condition] = {}
+        """For each status, the requests that rules without a rate answer with it."""
 
     def has_limits(self, front: Section) -> bool:
         names = [e.words[1] for e in front.lines if e.words[1:] and e.words[0].endswith("_backend")]
@@ -158,6 +160,8 @@ class _Rules:
                         terms = acls.terms(line)
                         if any(terms):
                             self._refuse(line, terms, _status(line, action), left, tracks, section)
+                        status, denied = _status(line, action), both(left, terms.get(None, NEVER))
+                        self.denials[status] = either(self.denials.get(status, NEVER), denied)
                         rest, refused = _without(terms.get(None, NEVER)), refused or any(terms)
                         scope, left = both(scope, rest), both(left, rest)
                     elif action.startswith("sc-") and acls.reads_a_table(line):
@@ -319,6 +323,7 @@ def _add_limits(rules: _Rules, sections: list[Section], imported: Imported) -> N
         if not implies(both(counted, refused), NEVER):
             numbers = partial(_numbers, table, refusal.excess)
             imported.limits.append(ImportedLimit(name, own, [*origins], numbers, counted, refused))
+            imported.limits[-1].also_denied = rules.denials.get(refusal.status, NEVER)
             made.setdefault(refusal.excess, []).append(imported.limits[-1])
     for limits in made.values():
         tie(limits if len({each.settings["rate"] for each in limits}) == 1 else [])

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from gateaudit.audit.loading import load_policy
-from tests.helpers import write
+from tests.helpers import cli, native, write
 from tests.policies.gateways.importing import applying, exported, imported, patched, request
 
 KONG = """\
@@ -291,3 +291,21 @@ def test_what_a_gateway_cannot_enforce_is_refused(config, edit, says):
     imported(config)
     result = exported(edit)
     assert (result.code, result.out) == (2, "") and says in result.err
+
+
+def test_haproxys_other_denials_are_not_the_limits_refusals():
+    imported(
+        """frontend web
+    stick-table type ip size 1m store http_req_rate(10s)
+    http-request track-sc0 src
+    http-request deny if { sc_http_req_rate(0) gt 20 }
+    http-request deny if { path_beg /admin }
+"""
+    )
+    statuses = [("/admin", 403), *[("/", 200)] * 19, ("/", 403), ("/admin", 403)]
+    records = [request(path, status=e, at=n / 100) for n, (path, e) in enumerate(statuses)]
+    log = write("log", native(*records))
+    found = cli(
+        "simulate", log, "-p", "policy.yaml", "--log-format", "auto", "--format", "json"
+    ).json
+    assert (found["limited"], found["observed_limited"], found["agreement"]) == (2, 1, 1)
