@@ -16,7 +16,7 @@ from gateaudit.audit.hits import (
     examples_sql,
     merged_parts_sql,
     parts_sql,
-    renamed_sql,
+    renumbered_sql,
 )
 from gateaudit.audit.promises import Promises
 from gateaudit.audit.rules.base import Check, rules_of
@@ -215,7 +215,7 @@ def _from_segments(task: _Task) -> tuple[Table, Table, Table]:
 
     _in_groups(task, work)
     tallies, parts, examples = totals
-    examples = database.table_of("examples", renamed_sql(examples))
+    examples = database.table_of("examples", renumbered_sql(examples))
     return (
         tallies,
         database.table_of("parts", merged_parts_sql(parts)),

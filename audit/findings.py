@@ -182,7 +182,8 @@ def worst_findings(database: Database, policy: Policy, groups: Table, hits: Tabl
         SELECT s.*, examples FROM shown s JOIN (
             SELECT e.fingerprint, e.waiver, list(
                 struct_pack(file, line, request_id, evidence) ORDER BY id) AS examples
-            FROM earliest e JOIN {hits} USING (rule, id) GROUP BY ALL
+            FROM earliest e JOIN {hits} USING (rule, id) JOIN sources USING (source)
+            GROUP BY ALL
         ) e ON e.fingerprint = s.fingerprint AND e.waiver IS NOT DISTINCT FROM s.waiver
         """
     )

@@ -13,7 +13,7 @@ _ALIKE = {
 HIT_COLUMNS = _ALIKE | {
     "source": "INTEGER",
     **dict.fromkeys(("id", "time_us", "line"), "BIGINT"),
-    **dict.fromkeys(("file", "request_id", "evidence"), "VARCHAR"),
+    **dict.fromkeys(("request_id", "evidence"), "VARCHAR"),
     "amount": "DOUBLE",
 }
 PART_COLUMNS = _ALIKE | {
@@ -50,10 +50,9 @@ def examples_sql(hits: Table) -> str:
     """
 
 
-def renamed_sql(examples: Table) -> str:
-    """Since they were saved, a log may have been rotated, or a late one have changed the ids."""
+def renumbered_sql(examples: Table) -> str:
+    """Since they were saved, a late log may have changed the ids."""
     return f"""
-        SELECT own.* REPLACE (
-            0 AS segment, first_id + id % {1 << RECORD_BITS} AS id, sources.file AS file)
+        SELECT own.* REPLACE (0 AS segment, first_id + id % {1 << RECORD_BITS} AS id)
         FROM {examples} own JOIN sources USING (source)
     """

@@ -97,7 +97,8 @@ class Audit:
     def violations(self) -> pa.RecordBatchReader:
         known = f"(FROM {self.groups} WHERE state = 'known') USING ({', '.join(IDENTITY)})"
         hits = f"{self.hits} ANTI JOIN {known}" if self.verdict.only_new else self.hits
-        query = f"SELECT rule, file, line, request_id FROM {hits} ORDER BY id, rule"
+        named = f"{hits} JOIN sources USING (source)"
+        query = f"SELECT rule, file, line, request_id FROM {named} ORDER BY id, rule"
         return self.snapshot.database.stream(query)
 
 

@@ -104,7 +104,7 @@ def hits_sql(
     host, version = (NULL if rule.judges_limits else view[e] for e in ("host", "api_version"))
     is_renamed = view["route"].ne(view["plain_route"])
     is_hit = (TRUE if check.joined else check.applies) & rule.scope(view) & _any_fault(check)
-    of_request = ("segment", "source", "id", "time_us", "file", "line", "request_id")
+    of_request = ("segment", "source", "id", "time_us", "line", "request_id")
     outputs = {
         "rule": literal(rule_id),
         **{name: column(name) for name in (*of_request, "token", "caller_id", "name")},

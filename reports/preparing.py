@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gateaudit.audit.run import audit
@@ -33,8 +34,10 @@ def keeper(store: Path, policy: Policy) -> Callable[[], None]:
 
 def _work_ahead(view: View) -> None:
     """What `audit`, `summary` and the dashboard's first page ask."""
-    audit(view.snapshot, view.policy)
-    summary(view.snapshot, view.policy)
-    traffic.totals(view)
-    traffic.timeline(view, traffic.CHART_BUCKETS)
-    Usage.of(view)
+    with ThreadPoolExecutor(1) as pool:
+        audited = pool.submit(audit, view.snapshot, view.policy)
+        summary(view.snapshot, view.policy)
+        traffic.totals(view)
+        traffic.timeline(view, traffic.CHART_BUCKETS)
+        Usage.of(view)
+        audited.result()

@@ -21,7 +21,7 @@ FILE = "results.sqlite"
 UNTIL_A_CHANGE, UNTIL_AN_ERASURE = "change", "erasure"
 """In place of a segment's name: how long a result that rests on many segments is kept."""
 LEAST_ROOM_BYTES = 64 << 20
-"""The results may take this much, or as much as the segments if that is more."""
+"""The results may take this much, or twice as much as the segments if that is more."""
 
 _PATIENCE_S = 5
 _COMPRESS_FROM_BYTES = 1 << 14
@@ -86,7 +86,7 @@ class SavedResults:
                 self._make_room(database)
 
     def _make_room(self, database: sqlite3.Connection) -> None:
-        room = max(LEAST_ROOM_BYTES, sum(each.size for each in self._manifest.segments))
+        room = max(LEAST_ROOM_BYTES, 2 * sum(each.size for each in self._manifest.segments))
         if _pragma(database, "page_count") * _pragma(database, "page_size") > room:
             database.execute(
                 f"""

@@ -1,6 +1,8 @@
 """What is known only of a whole file, such as whether it logs credentials, put into its rows."""
 
+import json
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,10 +13,14 @@ from gateaudit.store.schema import (
     LOGGED_IF_SEEN,
     NO_CREDENTIAL,
     RECORD_BITS,
-    STORED_COLUMNS,
 )
 
 SOURCES_MARK = "/*sources*/"
+_FACTS = {
+    **dict.fromkeys(("file", "request_headers", "response_headers"), "VARCHAR"),
+    **dict.fromkeys(("first_id", "resolution_us"), "BIGINT"),
+    **dict.fromkeys(("has_credentials", "has_bodies"), "BOOLEAN"),
+}
 
 
 def from_sources(numbers: Collection[int]) -> Sql:
@@ -58,9 +64,18 @@ def traffic_sql(scan: str, columns: Collection[str], sources: list[Row]) -> str:
     """The stored rows with their file's facts filled in, and with `id` and `time_us`."""
 
     def fact(name: str) -> Sql:
-        """A constant where all sources agree, which spares most queries the join."""
-        values = {each[name] for each in sources}
-        return literal(values.pop()) if len(values) == 1 else column(name)
+        """A join would slow every query, even those that read none of these."""
+        values: dict[int, Any] = {each["source"]: each[name] for each in sources}
+        if len(distinct := set(values.values())) <= 1:
+            return literal(next(iter(distinct), None))
+        first, source = min(values), column("source")
+        if name == "first_id" and len({v - (n << RECORD_BITS) for n, v in values.items()}) == 1:
+            # Logs usually come in the order of their times.
+            start: int = values[first]
+            return source.cast("BIGINT") * (1 << RECORD_BITS) + (start - (first << RECORD_BITS))
+        # As one text, since a list of ten thousand literals is slow to plan.
+        listed = json.dumps([values.get(n) for n in range(first, max(values) + 1)])
+        return call("from_json", listed, f'["{_FACTS[name]}"]').item(source + (1 - first))
 
     expects_body = column("status").is_in([200, 201, 203, 206, 207]).is_not_false()
     answers = {
@@ -74,17 +89,15 @@ def traffic_sql(scan: str, columns: Collection[str], sources: list[Row]) -> str:
         for name, (unsettled, answer) in answers.items()
     }
     added = {
-        "file": fact("file"),
+        "file": fact("file").cast("VARCHAR"),
         "resolution_us": fact("resolution_us").cast("BIGINT"),
         "id": fact("first_id").cast("BIGINT") + column("record"),
         "time_us": call("epoch_us", column("time")),
     }
-    read = {name for each in (settled | added).values() for name in each.columns}
-    join = "" if read <= STORED_COLUMNS.keys() else "JOIN sources USING (source)"
     return f"""
         SELECT stored.* REPLACE ({_aliased(settled)}),
             {_aliased(added)}
-        FROM {scan} AS stored {join}
+        FROM {scan} AS stored
     """
 
 

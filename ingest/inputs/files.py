@@ -11,7 +11,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from gateaudit.core.errors import InputError
@@ -30,7 +30,7 @@ class LogFile(Input):
     def label(self) -> str:
         return _as_text(self.shown_as or self.name)
 
-    @property
+    @cached_property
     def location(self) -> str:
         return self.label if self.name == STDIN else _as_text(os.path.abspath(self.name))
 
