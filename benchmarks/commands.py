@@ -2,9 +2,10 @@
 
 import sys
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.logs import LINES, Log
+from benchmarks.logs import LINES, START_S, Log
 from benchmarks.timing import GATEAUDIT, Bench, Timing, heading, row
 
 _BARE_DUCKDB = """import duckdb, sys
@@ -13,6 +14,8 @@ _API = """import gateaudit, sys
 with gateaudit.open_logs(store=sys.argv[1], policy="bcs") as logs:
     logs.audit()"""
 _JSON_FORMATS = ("kong",)
+_REPORTS = ("text", "json", "sarif", "junit", "markdown", "html")
+_SITE = Path(__file__).parent.parent / "tests/cases/recordings/nginx-site/nginx.conf"
 
 
 def log_of(bench: Bench, form: str, requests: int | None = None) -> Path:
@@ -21,11 +24,13 @@ def log_of(bench: Bench, form: str, requests: int | None = None) -> Path:
 
 
 def store_of(bench: Bench, form: str, requests: int | None = None) -> Path:
+    """With its results saved."""
     log = log_of(bench, form, requests)
-    return bench.file(
-        f"{log.stem}.store",
-        lambda path: bench.time(GATEAUDIT, "ingest", log, "--store", path, runs=1),
-    )
+    return bench.file(f"{log.stem}.store", lambda path: _add(bench, log, path))
+
+
+def _add(bench: Bench, log: Path, store: Path) -> Timing:
+    return bench.time(GATEAUDIT, "ingest", log, "--store", store, "--policy", "bcs", runs=1)
 
 
 def _audit(bench: Bench, *arguments: object, runs: int | None = None) -> Timing:
@@ -92,35 +97,49 @@ def scale(bench: Bench) -> None:
     heading(f"{many:,} requests")
     large, usual = log_of(bench, "combined", many), _audit(bench, log_of(bench, "combined"))
     timing = _audit(bench, large, runs=1)
-    row("`audit`", timing, timing.seconds / usual.seconds, "the time for a tenth")
-    whole = _ingest(bench, large, runs=1)
-    row("`ingest`", whole)
-    more = Log(requests=many // 100, first=many).write(bench.folder / "more.log")
-    timing = bench.time(GATEAUDIT, "ingest", more, "--store", "timed.store", runs=1)
-    row("`ingest` of 1% more", timing, timing.seconds / whole.seconds, "the time for all")
+    row("`audit`, with no store", timing, timing.seconds / usual.seconds, "the time for a tenth")
+    store = bench.file(f"{large.stem}.store", lambda path: None)
+
+    def add_and_audit(log: Path) -> Timing:
+        return _add(bench, log, store) + _audit(bench, "--store", store, runs=1)
+
+    row("The first `ingest` and `audit`", first := add_and_audit(large))
+    timing = _audit(bench, "--store", store)
+    row("`audit` again", timing, timing.seconds / first.seconds, "the first")
+    timing = add_and_audit(Log(requests=many // 100, first=many).write(bench.folder / "more.log"))
+    row("`ingest` and `audit` of 1% more", timing, timing.seconds / first.seconds, "the first")
+    forecast = ("simulate", "--store", store, "--policy", "bcs", "--forecast")
+    row("`simulate --forecast`", bench.time(GATEAUDIT, *forecast, runs=1))
 
 
 def features(bench: Bench) -> None:
     heading(f"On a store of {bench.requests:,} requests")
-    store = store_of(bench, "combined")
+    store, log = store_of(bench, "combined"), log_of(bench, "combined")
     on_store = ("--store", store, "--policy", "bcs")
     simulate = bench.time(GATEAUDIT, "simulate", *on_store)
     row("`simulate`", simulate)
     count = "SELECT caller, count(*) FROM requests GROUP BY ALL"
+    middle = datetime.fromtimestamp(START_S + bench.requests // 200, UTC).isoformat()
     commands: dict[str, tuple[object, ...]] = {
         "`sweep` of 100 candidates": ("sweep", *on_store, "--vary", "integration.rate=2..200:2"),
         "`recommend`": ("recommend", *on_store),
         "`infer`, where no limit fits": ("infer", "--store", store),
         "`simulate --forecast`": ("simulate", *on_store, "--forecast"),
+        "`summary`": ("summary", *on_store),
+        "`usage`": ("usage", *on_store),
+        "`why`": ("why", *on_store, "--caller", "10.0.0.0"),
+        "`diff --at`": ("diff", *on_store, "--at", middle),
         "`query`, one `GROUP BY`": ("query", count, "--store", store),
+        **{f"`audit --format {e}`": ("audit", *on_store, "--format", e) for e in _REPORTS},
+        "`policy import` of an nginx site": ("policy", "import", _SITE),
     }
-    for form in ("text", "json", "sarif", "junit", "markdown", "html"):
-        commands[f"`audit --format {form}`"] = ("audit", *on_store, "--format", form)
     for work, command in commands.items():
         timing = bench.time(GATEAUDIT, *command, runs=None if "sweep" in work else 1)
         row(work, timing, timing.seconds / simulate.seconds, "`simulate`")
     timing = bench.time(sys.executable, "-c", _API, store, runs=1)
     row("`audit()` from Python", timing, timing.seconds / simulate.seconds, "`simulate`")
+    alone, timing = (_audit(bench, log, *e, runs=1) for e in ((), ("--cluster", "local")))
+    row("`audit --cluster local` of the log", timing, timing.seconds / alone.seconds, "one process")
 
 
 def shapes(bench: Bench) -> None:
@@ -129,7 +148,7 @@ def shapes(bench: Bench) -> None:
     usual = {}
     for log in (text, json):
         path = log_of(bench, log.format, log.requests)
-        usual[log.format] = _audit(bench, path, runs=1).seconds / path.stat().st_size
+        usual[log.format] = _audit(bench, path).seconds / path.stat().st_size
     large = "to_json({'id': i, 'rows': list_transform(range(22000), lambda n: "
     large += "{'n': n, 'note': 'monthly subscription fee'})})"
     for work, log, files in (
@@ -144,5 +163,5 @@ def shapes(bench: Bench) -> None:
         path = bench.folder / f"shape-{files}"
         path = log.write_files(path, files, backwards=True) if files else log.write(path)
         size = sum(each.stat().st_size for each in (path.iterdir() if files else [path]))
-        timing = _audit(bench, path, runs=1)
+        timing = _audit(bench, path, runs=None if files == 10_000 else 1)
         row(work, timing, timing.seconds / size / usual[log.format], "the usual cost of a byte")

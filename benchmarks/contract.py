@@ -52,13 +52,12 @@ def contract(bench: Bench) -> None:
     heading(f"Against an OpenAPI file, on {exchanges.requests:,} exchanges")
     log = bench.file("exchanges.log", lambda path: exchanges.write(path, _WITH_BODIES))
     api = bench.file("api.json", lambda path: path.write_text(_api()))
-    drift = bench.peer(
-        "`redocly drift`",
-        *("redocly", "drift", log, "--api", api, "--traffic-format", "kong"),
-        *("--min-severity", "error"),
-    )
+    drift = ("redocly", "drift", log, "--api", api, "--traffic-format", "kong")
+    whole = bench.peer("`redocly drift`", *drift)
+    errors = bench.peer("`redocly drift --min-severity error`", *drift, "--min-severity", "error")
     timing = bench.time(GATEAUDIT, "audit", log, "--openapi", api)
-    row("`audit --openapi`", timing, timing.speed_beside(drift), "redocly's speed")
+    row("`audit --openapi`", timing, timing.speed_beside(whole), "redocly's speed")
+    row("The same", timing, timing.speed_beside(errors), "its speed on errors alone")
     large = bench.file("large-api.json", lambda path: path.write_text(_api(1000)))
     few = bench.file(
         "few.log", lambda path: Log("kong", 1000, body=_BODY).write(path, _WITH_BODIES)

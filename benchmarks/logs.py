@@ -7,6 +7,8 @@ from pathlib import Path
 
 import duckdb
 
+START_S = 1_790_000_000
+"""From then on, a log has a hundred requests a second."""
 _TIME_LOCAL = "strftime(time, '%d/%b/%Y:%H:%M:%S +0000')"
 _ISO = "strftime(time, '%Y-%m-%dT%H:%M:%S.%gZ')"
 _COMBINED = (
@@ -90,7 +92,7 @@ class Log:
                     ELSE '/api/v1/integration/payments/' || noise % 1000000 END AS path
             FROM (
                 SELECT i, (hash(i, {self.seed}) >> 8)::BIGINT AS noise, 'GET' AS method,
-                    make_timestamp(1790000000000000 + i * 10000 + noise % 9 * 1000) AS time,
+                    make_timestamp({START_S}000000 + i * 10000 + noise % 9 * 1000) AS time,
                     floor({self.callers} * pow(hash({self.seed} + 1, i * 7) / 2 ** 64, 3))::BIGINT
                         AS caller,
                     if(noise % 1009 < 20, 429, 200) AS status, noise % 307 AS ms,

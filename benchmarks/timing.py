@@ -27,6 +27,9 @@ class Timing:
     seconds: float
     peak_mb: float = 0
 
+    def __add__(self, later: "Timing") -> "Timing":
+        return Timing(self.seconds + later.seconds, max(self.peak_mb, later.peak_mb))
+
     def speed_beside(self, peer: "Timing | None") -> float | None:
         return peer and peer.seconds / self.seconds
 
@@ -88,5 +91,9 @@ def heading(title: str) -> None:
 
 def row(work: str, timing: Timing, ratio: float | None = None, meaning: str = "") -> None:
     peak = f"{timing.peak_mb:,.0f}" if timing.peak_mb else ""
-    compared = "" if ratio is None else f"{ratio:,.{0 if ratio >= 100 else 2}f} × {meaning}"
+    compared = (
+        ""
+        if ratio is None
+        else f"{ratio:,.{0 if ratio >= 100 else 3 if ratio < 0.1 else 2}f} × {meaning}"
+    )
     print(f"| {work} | {timing.seconds:.2f} | {peak} | {compared} |", flush=True)

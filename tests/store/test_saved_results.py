@@ -6,6 +6,8 @@ import json
 import os
 import random
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
@@ -278,3 +280,16 @@ def test_results_stay_within_their_room(monkeypatch):
         sizes.append(RESULTS.stat().st_size)
     assert max(sizes) <= 200_000 and sizes != sorted(sizes)
     assert RESULTS.stat().st_mode & 0o077 == 0
+
+
+def test_a_writer_that_is_killed_leaves_the_results_as_they_were():
+    policy = ["-p", write("policy.yaml", LEAKS)]
+    hours(3)
+    expected = report("audit", *policy)
+    script = (
+        "import os, sqlite3; own = sqlite3.connect('store/results.sqlite'); "
+        "own.execute('UPDATE results SET content = randomblob(100000)'); os._exit(137)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 137
+    assert Path(f"{RESULTS}-journal").exists()
+    assert scanned_in(*policy) == {} and report("audit", *policy) == expected
