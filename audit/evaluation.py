@@ -1,9 +1,9 @@
 """Running rules: on everything, on the segments whose results are not saved, or on workers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import duckdb
@@ -40,8 +40,8 @@ class Evaluation:
     parts: Table
     examples: Table
     """Hits, among them the first of each finding."""
-    hits: Callable[[], Table]
-    """Gives every hit. Those are never saved, so on a large store this scans it again."""
+    hits: Callable[[tuple[str, ...]], Table]
+    """Gives at least those of these rules. They are not saved, so a large store is read again."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ def evaluate(
     """`waivers` are the positions of those in force."""
     task = _Task(snapshot, policy, rule_ids, waivers, earlier)
     if snapshot.saved and workers is None:
-        return Evaluation(*_summed_up(task), cache(lambda: _evaluate(task)[1]))
+        return Evaluation(*_summed_up(task), cache(partial(_hits_alone, task)))
     tallies, hits = _spread(task, workers) if workers else _evaluate(task)
     parts = snapshot.database.view_of("parts", parts_sql(hits), hits)
-    return Evaluation(tallies, parts, hits, lambda: hits)
+    return Evaluation(tallies, parts, hits, lambda _: hits)
 
 
 def _spread(whole: _Task, workers: Workers) -> tuple[Table, Table]:
@@ -129,9 +129,13 @@ class _Group:
 
     def run(self, names: Sequence[str], where: Sql, tallies: Table, hits: Table) -> None:
         broken = tally(self.view, {name: self._outcomes[name] for name in names}, where, tallies)
-        for name, check in self._checks.items():
-            if name in broken or (name in names and check.joined and not check.joined.is_empty):
-                hits.append(self._hits_sql(name, where))
+        joined = {name: each.joined for name, each in self._checks.items() if name in names}
+        broken |= {name for name, each in joined.items() if each and not each.is_empty}
+        self.add_hits(broken, where, hits)
+
+    def add_hits(self, names: Collection[str], where: Sql, hits: Table) -> None:
+        for name in (each for each in self._checks if each in names):
+            hits.append(self._hits_sql(name, where))
 
     def _hits_sql(self, name: str, where: Sql = TRUE) -> str:
         return hits_sql(
@@ -164,6 +168,12 @@ def _in_groups(task: _Task, work: Callable[[_Group], Found]) -> list[Found]:
                 place = f"{task.policy.name}:{line}: rules.{rule_id}.sql"
                 raise PolicyError(f"{place}: {' '.join(str(error).splitlines()[:2])}") from None
         raise
+
+
+def _hits_alone(task: _Task, rule_ids: Sequence[str]) -> Table:
+    _, hits = _empty_tables(task.snapshot)
+    _in_groups(replace(task, rule_ids=rule_ids), lambda group: group.add_hits(rule_ids, TRUE, hits))
+    return hits
 
 
 def _summed_up(task: _Task) -> tuple[Table, Table, Table]:

@@ -44,7 +44,11 @@ class Audit:
     @property
     def hits(self) -> Table:
         """A row for each hit. On a large store, `parts` is far quicker."""
-        return self.evaluation.hits()
+        return self.hits_of(*(name for name, each in self.rules.items() if each.violations))
+
+    def hits_of(self, *rule_ids: str) -> Table:
+        """It may have those of other rules too."""
+        return self.evaluation.hits(rule_ids)
 
     @property
     def parts(self) -> Table:

@@ -70,7 +70,7 @@ class Files:
         self.contents.append(content)
         text = str(webencodings.decode(content, "utf-8")[0])
         try:
-            if text.lstrip().startswith("{") and not name.endswith((".yaml", ".yml")):
+            if text.lstrip().startswith(("{", "/")) and not name.endswith((".yaml", ".yml")):
                 return json.loads(text, strict=False)
             _refuse_deep_nesting(text)
             return yaml.load(text, _Loader)

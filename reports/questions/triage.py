@@ -115,7 +115,7 @@ class Triage:
         return f"FROM {self._table} WHERE reference = {private(finding['reference'])}"
 
     def _requests(self, finding: Row) -> str:
-        hits = _belonging(self.audit.hits, self._alone(finding))
+        hits = _belonging(self.audit.hits_of(finding["rule"]), self._alone(finding))
         return f"{self.view} JOIN (SELECT id, evidence FROM {hits}) USING (id)"
 
     def evidence(self, finding: Row) -> Listing:

@@ -12,6 +12,7 @@ from tests.helpers import audited, cli, native, write
 PASSING = RuleResult(
     severity="error", required=True, needs="bodies", has_requests=True, applicable=9, checked=9
 )
+BODY = {"response_body": {"id": 1}}
 GAP = Gap("GET /a", None, "a.log", 1, 0, 4, "f", accepted=False)
 
 
@@ -59,7 +60,50 @@ def test_checking_nothing_is_no_proof_unless_nothing_is_to_fail():
     assert verdict(idle, problems=["cut"], fail_on="never").problems == ["cut"]
 
 
-BODY = {"response_body": {"id": 1}}
+KNOWN = {"violations": 2, "findings": 1}
+
+
+@pytest.mark.parametrize(
+    ("changes", "only_new", "headline", "label"),
+    [
+        ({}, False, "Clean (no findings)", "pass"),
+        ({}, True, "Nothing new (no findings)", "pass"),
+        ({"checked": 8}, False, "Passed (no findings; 1 of 1 rules", "pass"),
+        (KNOWN, False, "Passed (no findings; 1 in the baseline or waived)", "known"),
+        (KNOWN, True, "Nothing new (1 known)", "known"),
+        (KNOWN | {"checked": 0, "gap_count": 1}, False, "Passed (no", "known, not_checked"),
+        (KNOWN | {"new_findings": 1}, True, "Passed (findings: 1 error)", "fail"),
+        ({"checked": 0, "applicable": 0}, False, "Nothing checked (no", "nothing to check"),
+    ],
+)
+def test_a_run_that_exits_0_is_clean_only_if_all_was_checked(changes, only_new, headline, label):
+    result = replace(PASSING, **changes)
+    found = replace(verdict(result, fail_on="never"), only_new=only_new)
+    assert found.headline.startswith(headline) and (found.exit_code, result.label) == (0, label)
+
+
+@pytest.mark.parametrize(
+    ("fail_on", "codes"),
+    [("info", [1, 1, 1]), ("warning", [3, 1, 1]), ("error", [3, 3, 1]), ("never", [0, 0, 0])],
+)
+def test_a_finding_fails_at_its_severity_and_below(fail_on, codes):
+    failing = replace(PASSING, **KNOWN, new_findings=1)
+    results = (replace(failing, severity=each) for each in ("info", "warning", "error"))
+    assert [verdict(each, fail_on=fail_on).exit_code for each in results] == codes
+
+
+def test_a_routes_share_is_taken_over_its_hosts_and_a_gap_names_its_logs():
+    policy, logged = "rules: {leak.field: {fields: pin}}", {"host": "a.example"} | BODY
+    assert audited(native(*[logged] * 20, {"host": "b.example"}), policy)["exit_code"] == 0
+    for day in range(3):
+        write(f"logs/{day}.log", native(logged | {"at": day}, {"at": day, "path": "/bare"}))
+    result = cli("audit", "logs", "-p", "policy.yaml")
+    assert result.code == 3 and "GET /bare in logs/0.log and 2 more (0 of 3)" in result.err
+
+
+def test_a_rule_that_applies_to_nothing_has_counts_of_zero():
+    found = audited(native(BODY))["rules"]["retry.early"]
+    assert (found["applicable"], found["checked"], found["status"]) == (0, 0, "pass")
 
 
 def test_a_log_that_no_rule_could_read_is_no_proof_until_a_baseline_accepts_it():

@@ -120,6 +120,10 @@ def test_whatever_happens_to_a_store_its_audit_equals_a_fresh_one(name, seed):
         same_as_fresh(*options)
     same_as_fresh(*options, command="summary")
     with mock.patch.object(snapshot, "SAVES_FROM_ROWS", 1 << 60):
+        report("audit", *options, "--violations", "fresh.csv")
+    report("audit", *options, "--violations", "saved.csv")
+    assert Path("saved.csv").read_bytes() == Path("fresh.csv").read_bytes()
+    with mock.patch.object(snapshot, "SAVES_FROM_ROWS", 1 << 60):
         fresh = overview()
     assert overview() == fresh
 
