@@ -82,8 +82,8 @@ def outcome_of(view: View, rule: Rule, check: Check) -> Sql:
         (applies & is_cut, Outcome.CUT),
     ]
     outcome = case(((test, each.value) for test, each in branches), Outcome.UNCHECKED.value)
-    is_hit = FALSE if check.joined else when(applies, _any_fault(check))
-    return outcome if is_hit.is_constant and not is_hit.value else outcome + when(is_hit, _HIT, 0)
+    extra = when(FALSE if check.joined else _any_fault(check), _HIT, 0)
+    return outcome if extra.is_constant and not extra.value else outcome + when(applies, extra, 0)
 
 
 def _any_fault(check: Check) -> Sql:

@@ -25,6 +25,8 @@ class Sql:
     value: object = None
     """Of a constant."""
     is_shared: bool = False
+    is_never_true: bool = False
+    """As an AND with a NULL is. It can still be either false or NULL."""
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))
@@ -282,7 +284,12 @@ def _connected(word: str, conditions: Iterable[Sql], *, decisive: bool) -> Sql:
         return literal(not decisive)
     if len(open_ones) == 1 or all(each.is_absent for each in open_ones):
         return open_ones[0]
-    return sql("({})", _separated(word, open_ones))
+    never = (any if decisive is False else all)(map(_is_never_true, open_ones))
+    return replace(sql("({})", _separated(word, open_ones)), is_never_true=never)
+
+
+def _is_never_true(condition: Sql) -> bool:
+    return condition.is_never_true or (condition.is_constant and not condition.value)
 
 
 def first_of(*values: Value) -> Sql:
@@ -299,7 +306,7 @@ def case(branches: Iterable[tuple[Sql, Value]], otherwise: Value = None) -> Sql:
         if condition.is_always(True):
             otherwise = value
             break
-        if not condition.is_constant:
+        if not condition.is_constant and not condition.is_never_true:
             possible.append((condition, literal(value)))
     last = literal(otherwise)
     if not possible or (last.is_absent and all(value.is_absent for _, value in possible)):
