@@ -136,4 +136,6 @@ def open_snapshot(
         if notify:
             for each in ingested.notes:
                 notify(each)
-        yield stack.enter_context(Snapshot(store, time_range, temporary=temporary))
+        yield stack.enter_context(
+            Snapshot(store, time_range, ingested.manifest, temporary=temporary)
+        )

@@ -94,8 +94,7 @@ def audit(
         share_option(min_coverage, "--min-coverage"),
     )
     known = read_baseline(baseline) if baseline else None
-    inputs = list(inputs_of(source, loaded))
-    check_writable([*files, violations, write_baseline], inputs, source.store)
+    check_writable([*files, violations, write_baseline], inputs_of(source, loaded), source.store)
     # Only a new baseline may take the place of the old one.
     check_writable([*files, violations], [baseline] if baseline else [], source.store)
     with opened(source, [loaded], caller=caller) as (snapshot, workers):

@@ -28,7 +28,6 @@ from gateaudit.ingest.overlap.chunks import (
     Overlap,
     chunked,
     continues,
-    digest,
     head_of,
     is_open,
     opening_of,
@@ -230,8 +229,6 @@ class _LogReader:
         usable = [each for each in known if serves(each, job.settings, job.span)]
         stale = Overlap([each for each in known if each not in usable], [])
         overlap = Overlap(usable, [])
-        if not usable:
-            self._claim(read, digest(first))
         for each in stale.candidates:
             self._claim(read, each.number)
         if detected.is_plain and not stream.compressed and not stale.candidates:
@@ -248,6 +245,8 @@ class _LogReader:
                 skipping, start = False, _resume(read, overlap, chunk)
                 read.first_record = record + start
                 read.is_unchanged = start == len(chunk)
+            if not usable and not record:
+                self._claim(read, overlap.digests[0])
             if start < len(chunk):
                 if read.is_unchanged or read.first_record == record + start:
                     self._claim(read, read.source.number)

@@ -36,6 +36,8 @@ class Ingested:
     formats: Counter[str] = field(default_factory=Counter)
     sources: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    manifest: Manifest | None = None
+    """Of a temporary store, which nobody else can change, so that it need not be read back."""
 
     def then(self, later: "Ingested") -> "Ingested":
         """Two runs over the same logs as one."""
@@ -109,6 +111,7 @@ def ingest(
             and settings.must_keep(source)
         ]
         result.added = sum(rows for rows, _, _ in manifest.spans().values()) - before
+        result.manifest = manifest if temporary else None
     return result
 
 
@@ -132,6 +135,8 @@ def _changed(
             empty.add((location, stamp))
         elif number in numbered:
             current[location, stamp] = numbered[number]
+    if not current and not empty:
+        return list(logs)
     changed = []
     for log in logs:
         key = log.location, log.stamp() or (0, 0, 0)

@@ -1,6 +1,7 @@
 """Deciding how each log is read: as the command says, or else as it was read before."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from gateaudit.core.times import zone_named
 from gateaudit.ingest.formats.custom import candidate_formats, is_built_in
@@ -46,7 +47,7 @@ class ReadSettings:
         return (is_current and not self.changes(source)) or self.must_keep(source)
 
     def changes(self, source: Source) -> bool:
-        return self._given.over(source.reading) != source.reading
+        return _changes(self._given, source.reading)
 
     def must_keep(self, source: Source) -> bool:
         """Store format 1 recorded neither a policy's patterns nor a user's format. Reading such a
@@ -54,6 +55,12 @@ class ReadSettings:
         """
         has_more = any(not self._captures[each] <= self._captures[-1] for each in source.captures)
         return has_more or bool(source.format_1_settings and self._given.log_format is None)
+
+
+@lru_cache(maxsize=64)
+def _changes(given: ReadOptions, stored: Reading) -> bool:
+    """Thousands of sources are read alike."""
+    return given.over(stored) != stored
 
 
 def _remembered(manifest: Manifest, given: str | tuple[str, ...] | None) -> str | None:

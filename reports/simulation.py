@@ -21,9 +21,9 @@ def client_name(row: Row) -> str:
 
 def agreement_line(agreement: Agreement) -> str:
     return (
-        f"{Percent(agreement.share or 0)} of decisions agree with the log: of "
-        f"{counted(agreement.observed, 'logged refusal')} {agreement.missed:,} were missed, "
-        f"and {agreement.extra:,} others are extra"
+        f"{Percent(agreement.share or 0)} of decisions agree with the log: the replay misses "
+        f"{agreement.missed:,} of {counted(agreement.observed, 'logged refusal')} "
+        f"and adds {agreement.extra:,} of its own"
     )
 
 

@@ -18,10 +18,12 @@ _TIMES_THE_USUAL_GAP = 10
 def usual_spans(snapshot: Snapshot, least_gap_us: int = MINUTE) -> dict[int, Span]:
     """Each source's first and last arrival in the range, without those far from all the others."""
     edges = snapshot.memo.get("edges of each source", lambda: _edges(snapshot))
-    return {
-        row["source"]: (_edge(row["earliest"], least_gap_us), _edge(row["latest"], least_gap_us))
-        for row in edges
-    }
+
+    def span(row: Row) -> Span:
+        return _edge(row["earliest"], least_gap_us), _edge(row["latest"], least_gap_us)
+
+    key = ("usual spans", least_gap_us)
+    return snapshot.memo.get(key, lambda: {row["source"]: span(row) for row in edges})
 
 
 def _edges(snapshot: Snapshot) -> list[Row]:

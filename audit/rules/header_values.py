@@ -47,7 +47,12 @@ class HeaderValue(Rule):
             if not (captured := snapshot.captured(header_value(name))).is_always(True)
         ).shared()
         sent = any_of(each.is_not_null() for each in kept.values()) | unkept
-        logged = any_of(_is_seen(view, each) & view.logged("response", each) for each in _HEADERS)
+        seen = {key for each in snapshot.traits for key in each.response_headers}
+        logged = any_of(
+            _is_seen(view, each) & view.logged("response", each)
+            for each in _HEADERS
+            if each in _USUAL or header_key(each) in seen
+        )
         # A gateway's refusal is often a 503, and what it sends with it must be right too.
         applies = case([(sent, True), (logged | ~api_answered(view, self.match), False)])
         hidden = any_of(each.contains(MASK) for each in kept.values())
