@@ -1,6 +1,7 @@
 """Each caller's use of its limits, window by window."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 from gateaudit.core.arrays import Flags
 from gateaudit.core.sql import FALSE, Row, Sql, Table, list_of, literal, private
 from gateaudit.core.units import MINUTE
+from gateaudit.policies.model import Policy
 from gateaudit.policies.named_requests import NO_NAME
 from gateaudit.policies.view import View
 from gateaudit.replay.binding import Binding, bind, unchecked_subjects
@@ -54,9 +56,12 @@ class Usage:
     @cached_property
     def _windows(self) -> Table:
         """A row for each caller, limit and window. It takes a whole replay."""
+        return self._windows_in(self._traffic.batches(1 << 19))
+
+    def _windows_in(self, batches: Iterable[Batch]) -> Table:
         database = self._view.database
         parts = database.empty_table("uses_by_batch", _USE_COLUMNS)
-        for table in _uses(self._traffic, self._bindings, self._view):
+        for table in _uses(self._traffic, self._bindings, self._view.policy, batches):
             parts.append(
                 f"""
                 SELECT client, limit_position, counter, quota, window_us,
@@ -162,17 +167,26 @@ class Usage:
 
     def heat(self, callers: int, buckets: int) -> pa.Table:
         """The fullest window in each bucket of time: never an average, which would hide a spike."""
+        key = ("heat", self._view.table, self._view.policy.limits_key, callers, buckets)
+        return self._view.snapshot.memo.get(key, lambda: self._heat(callers, buckets))
+
+    def _heat(self, callers: int, buckets: int) -> pa.Table:
+        traffic, database = self._traffic, self._view.database
+        nearest = f"SELECT caller FROM {self._callers} ORDER BY {_NEAREST_FIRST} LIMIT {callers}"
+        clients = database.arrow(f"SELECT client FROM {self._names} WHERE name IN ({nearest})")
+        own = np.isin(traffic.clients[0], clients["client"].to_numpy())
+        # Use counts refused attempts too, so only those who share a counter can change it.
+        is_needed = traffic.is_among(_with_sharers(own, self._bindings), nearest)
+        windows = self._windows_in(traffic.batches_where(is_needed))
         width = grid(self._view, buckets)[0]
-        return self._view.remembered(
+        return database.arrow(
             f"""
             SELECT name, make_timestamptz(window_us // {width} * {width}) AS time,
                 max(used) AS peak,
                 max(used / if(quota = 0, 1, quota)) AS peak_share
-            FROM {self._windows} JOIN {self._names} USING (client)
-            WHERE name IN (
-                SELECT caller FROM {self._callers} ORDER BY {_NEAREST_FIRST} LIMIT {callers}
-            )
-            GROUP BY ALL ORDER BY time
+            FROM {windows} JOIN {self._names} USING (client)
+            WHERE name IN ({nearest})
+            GROUP BY ALL ORDER BY time, name
             """
         )
 
@@ -204,8 +218,18 @@ def _is_limited(traffic: Traffic, bindings: list[Binding]) -> Flags:
     return np.asarray(np.logical_or.reduce([none, *(each.applies for each in bindings)]))
 
 
-def _uses(traffic: Traffic, bindings: list[Binding], view: View) -> Iterator[pa.Table]:
-    policy, clients = view.policy, traffic.clients[0]
+def _with_sharers(subjects: Flags, bindings: list[Binding]) -> Flags:
+    found = subjects.copy()
+    for own, other in itertools.product(bindings, repeat=2):
+        if own is other or (own.limit.counter and own.limit.counter == other.limit.counter):
+            found |= other.applies & np.isin(other.keys, own.keys[subjects & own.applies])
+    return found
+
+
+def _uses(
+    traffic: Traffic, bindings: list[Binding], policy: Policy, batches: Iterable[Batch]
+) -> Iterator[pa.Table]:
+    clients = traffic.clients[0]
     whole = Limiter.bound(bind(traffic, policy), traffic.requests)
     meters = [Meter(traffic, bindings, each) for each in bindings]
     unlimited = ~_is_limited(traffic, bindings)
@@ -217,7 +241,7 @@ def _uses(traffic: Traffic, bindings: list[Binding], view: View) -> Iterator[pa.
             {"client": clients[batch.subject], "refused": refused, "simulated": simulated, **own}
         ).filter(traffic.reported[batch.subject])
 
-    for batch in traffic.batches(1 << 19):
+    for batch in batches:
         refuser = whole.decide(batch).limit
         for each, meter in zip(bindings, meters, strict=True):
             readings = meter.read(batch)

@@ -165,3 +165,17 @@ def test_callers_that_share_a_counter_stay_in_one_share(monkeypatch, key, count)
     with open_snapshot([write("log", native(*records))]) as snapshot:
         prepared = prepare(snapshot, policy_of({"key": key, "rate": "1/minute"}))
         assert len(shares.independent_shares(*prepared)) == count
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        {"limits": [{"name": "a", "rate": "2/10s"}, {"name": "b", "rate": "unlimited"}]},
+        {"limits": [{"name": "zone=a", "rate": "2/10s"}]},
+        {"limits": [{"name": "a", "rate": "2/day"}], "logs": {"timezone": "Asia/Kolkata"}},
+    ],
+    ids=str,
+)
+def test_hints_are_tried_on_any_valid_policy(stated):
+    policy = write("p.yaml", json.dumps(stated))
+    assert report("simulate", at_random(), "-p", policy)["calibration"]["hints"]

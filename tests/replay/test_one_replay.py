@@ -8,7 +8,7 @@ import pytest
 from gateaudit.audit.opening import open_snapshot
 from gateaudit.policies.view import View
 from gateaudit.reports.questions.usage import Usage
-from tests.helpers import START, audited, cli, native, policy_of, read_csv, write
+from tests.helpers import START, arrivals, audited, cli, native, policy_of, read_csv, write
 from tests.replay.test_replay import EVERY_ALGORITHM
 from tests.replay.test_whatif import enforced, report
 
@@ -67,3 +67,29 @@ def test_peak_use_is_counted_as_the_limit_counts(limit, times, peak):
     )
     with open_snapshot([write("log", log)], policies=[policy]) as snapshot:
         assert Usage(View(snapshot, policy)).caller("a")["peak"] == peak
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        *([each] for each in EVERY_ALGORITHM),
+        [{"rate": "20/10s", "key": "ip"}],
+        [{"rate": "20/10s", "key": "global"}, {"rate": "3/second"}],
+        [
+            {"rate": "20/10s", "key": "ip", "counter": "one", "match": {"path": path}}
+            for path in ("/0", "/1")
+        ],
+    ],
+    ids=str,
+)
+def test_the_heat_of_a_few_callers_is_what_it_is_among_all(limits):
+    records = (
+        {"at": at, "caller": who, "client_ip": f"10.0.0.{n // 2}", "path": f"/{n % 2}"}
+        for at, who in arrivals(5, callers=6, seconds=40)
+        for n in [int(who[-1])]
+    )
+    policy = policy_of(*limits)
+    with open_snapshot([write("log", native(*records))], policies=[policy]) as snapshot:
+        usage = Usage(View(snapshot, policy))
+        few, everyone = (usage.heat(count, 10).to_pylist() for count in (1, 6))
+    assert few and few == [each for each in everyone if each["name"] == few[0]["name"]]
