@@ -31,6 +31,11 @@ class RuleResult(Coverage):
         return self.has_requests and not self.gap_count
 
     @property
+    def is_partial(self) -> bool:
+        """It has a gap, or left requests unchecked that are too few to make one."""
+        return not self.covered or self.checked < self.applicable
+
+    @property
     def status(self) -> Status:
         return "fail" if self.violations else "pass" if self.covered else "not_checked"
 

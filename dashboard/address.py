@@ -47,6 +47,11 @@ def link(page: str | None = None, **values: str) -> str:
     return f"{path}?{urlencode(_for_a_url(kept | values), safe='/:')}"
 
 
+def all_of(sample: str) -> dict[str, str]:
+    """The choices for the whole of that sample, or of the store, with nothing else in scope."""
+    return dict.fromkeys(SCOPE, "") | {"sample": sample}
+
+
 def _from_the_first_page(choices: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in choices.items() if not name.endswith(PAGING)}
 

@@ -112,7 +112,7 @@ def draw(scope: Scope, startup: Startup) -> None:
                 "Logs",
                 {OWN_LOGS: "Your own", **{name: f"Sample: {name}" for name in stores.SAMPLES}},
                 scope.sample or OWN_LOGS,
-                lambda each: address.change(**dict.fromkeys(address.SCOPE, "") | {"sample": each}),
+                lambda each: address.change(**address.all_of(each)),
             )
         _draw_range(scope)
         everyone = scope.everyone.view

@@ -56,7 +56,7 @@ def render() -> None:
         _show(page, scope, startup)
     except GateauditError as error:
         blocks.failure(error, "This cannot be shown")
-        reset = dict.fromkeys(address.SCOPE, "") | {"sample": address.get("sample")}
+        reset = address.all_of(address.get("sample"))
         draw(blocks.button("Start again from all the data", address.link(address.HOME, **reset)))
     except duckdb.Error as error:
         logging.getLogger(__name__).error("a query failed: %s", type(error).__name__)

@@ -32,5 +32,5 @@ def render(startup: Startup) -> None:
             snapshot = stores.whole(stores.sample_store(name))
             rows = timeline(View(snapshot, load_policy(name)), _BUCKETS).to_pylist()
             controls.chart(Charts(snapshot).traffic(rows, _BUCKETS, height=170), name)
-            own = dict.fromkeys(address.SCOPE, "") | {"sample": name}
+            own = address.all_of(name)
             blocks.buttons({f"Open {name}": address.link(address.HOME, **own)})

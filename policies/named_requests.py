@@ -1,6 +1,6 @@
 """The stored requests as a policy sees them, with its names for callers, tiers and routes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -16,6 +16,7 @@ from gateaudit.core.sql import (
     joined,
     literal,
     null,
+    select,
     when,
 )
 from gateaudit.core.units import status_range
@@ -132,6 +133,11 @@ class NamedRequests:
     def rolled_up(self, outputs: str, where: Sql = TRUE) -> Sql:
         """See `store/rollups.py`. The result must be held for as long as a query reads it."""
         return rolled_up(self.snapshot, outputs, self, where)
+
+    def rolled_up_from(self, columns: Mapping[str, Sql], outputs: str, where: Sql = TRUE) -> Sql:
+        """Like `rolled_up`, but `outputs` and `where` read these columns alone."""
+        each_request = select({**columns, "segment": column("segment")}, self)
+        return rolled_up(self.snapshot, outputs, f"({each_request})", where)
 
     def has_any(self, condition: Sql) -> bool:
         if condition.is_constant or not self.snapshot.saved:

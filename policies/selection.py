@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from gateaudit.core.sql import TRUE, Sql, column, select
+from gateaudit.core.sql import TRUE, Sql
 from gateaudit.policies.match import Match, matches_in
 from gateaudit.policies.matching import matching
 from gateaudit.policies.view import View
 from gateaudit.store.hashing import fingerprint_of
-from gateaudit.store.rollups import rolled_up
 
 _MOST_NAMED = 5
 
@@ -34,9 +33,8 @@ def _never_true(view: View, tests: dict[str, Sql]) -> list[str]:
     if not asked:
         return []
     columns = {f"test{position}": each for position, each in enumerate(asked.values())}
-    each_request = select(columns | {"segment": column("segment")}, view)
     anywhere = ", ".join(f"bool_or({name}) AS {name}" for name in columns)
-    parts = rolled_up(view.snapshot, anywhere, f"({each_request})")
+    parts = view.rolled_up_from(columns, anywhere)
     found = view.database.row(f"SELECT {anywhere} FROM {parts}")
     return [name for name, holds in zip(asked, found.values(), strict=True) if not holds]
 

@@ -41,6 +41,11 @@ class Binding:
     def applies(self) -> Flags:
         return self.variant >= 0
 
+    @property
+    def counter(self) -> str | int:
+        """Equal for limits that share a counter."""
+        return self.limit.counter or self.position
+
 
 def bind(traffic: Traffic, policy: Policy) -> list[Binding]:
     return list(_bindings(traffic, policy))
@@ -121,9 +126,17 @@ def without_quiet_keys(traffic: Traffic, binding: Binding) -> Binding:
     return replace(binding, variant=np.where(busy, binding.variant, -1))
 
 
+def limited_subjects(traffic: Traffic, bindings: list[Binding]) -> Flags:
+    return _in_any(traffic, [each.applies for each in bindings])
+
+
 def unchecked_subjects(traffic: Traffic, bindings: list[Binding]) -> Flags:
+    return _in_any(traffic, [each.unchecked for each in bindings])
+
+
+def _in_any(traffic: Traffic, subjects: list[Flags]) -> Flags:
     none = np.zeros(len(traffic.requests), bool)
-    return np.asarray(np.logical_or.reduce([none, *(b.unchecked for b in bindings)]))
+    return np.asarray(np.logical_or.reduce([none, *subjects]))
 
 
 def refuse_unfit_log(traffic: Traffic, policy: Policy, bindings: list[Binding]) -> None:

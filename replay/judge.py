@@ -13,7 +13,7 @@ from gateaudit.policies.limits import Limit
 from gateaudit.policies.view import View
 from gateaudit.replay import engine
 from gateaudit.replay.algorithms.interface import FOREVER_US, Doubt, algorithm_of
-from gateaudit.replay.binding import Binding, bind, unchecked_subjects
+from gateaudit.replay.binding import Binding, bind, limited_subjects, unchecked_subjects
 from gateaudit.replay.bounds import LimitBounds
 from gateaudit.replay.chapters import Chapters
 from gateaudit.replay.gateways import related_sources
@@ -193,12 +193,12 @@ class _Judge:
     def run(self, verdicts: Table) -> tuple[Sql, Sql]:
         """Adds to `verdicts`. Returns a judgement's `is_limited` and `is_known`."""
         traffic = self._traffic
-        applies = np.logical_or.reduce([each.applies for each in self._bindings])
+        applies = limited_subjects(traffic, self._bindings)
         unknown = unchecked_subjects(traffic, self._bindings)
         if applies.any():
             verdicts.extend(self._verdicts(applies & ~unknown))
         coarse = [each for each in self._bindings if self._is_too_coarse(each.limit)]
-        known = applies & ~np.logical_or.reduce([unknown, *(each.applies for each in coarse)])
+        known = applies & ~unknown & ~limited_subjects(traffic, coarse)
         limits = self._view.policy.limits_key
         is_limited = traffic.is_among(applies | unknown, limits)
         if (known == applies | unknown).all():

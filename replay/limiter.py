@@ -151,7 +151,7 @@ class Limiter:
         counters: dict[object, Counters] = {}
         for binding in (each for each in bindings if each.applies.any()):
             for number, own in enumerate(_counters(binding, parameters_of)):
-                name = binding.limit.counter or binding.position, number
+                name = binding.counter, number
                 own = replace(own, name=name)
                 counters[name] = counters[name] + own if name in counters else own
         return Limiter(counters.values(), requests, passes)

@@ -9,6 +9,7 @@ from gateaudit.core.arrays import Flags, Integers
 from gateaudit.core.units import MINUTE
 from gateaudit.replay.algorithms.interface import METER_QUOTA, algorithm_of
 from gateaudit.replay.binding import Binding
+from gateaudit.replay.charges import on_one_counter
 from gateaudit.replay.limiter import Limiter, as_meter
 from gateaudit.replay.traffic import Batch, Traffic
 
@@ -28,12 +29,8 @@ class Meter:
     """Reads one limit. It must see every batch, in order."""
 
     def __init__(self, traffic: Traffic, bindings: Sequence[Binding], own: Binding) -> None:
-        name = own.limit.counter
-        self._own, self._shared = (
-            own,
-            [e for e in bindings if name and e.limit.counter == name] or [own],
-        )
-        self.limiter = Limiter.bound(self._shared, traffic.requests, as_meter)
+        self._own = own
+        self.limiter = Limiter.bound(on_one_counter(bindings, own), traffic.requests, as_meter)
 
     def read(self, batch: Batch) -> Readings:
         own, algorithm = self._own, algorithm_of(self._own.limit)

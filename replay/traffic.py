@@ -24,7 +24,6 @@ from gateaudit.core.sql import (
     Value,
     call,
     case,
-    column,
     literal,
     select,
     sql,
@@ -37,7 +36,6 @@ from gateaudit.policies.view import View
 from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.keys import Key, key_attributes
 from gateaudit.store.dependencies import digest
-from gateaudit.store.rollups import rolled_up
 from gateaudit.store.schema import DRY_RUN, LIMITER
 
 BATCH_ROWS = 1 << 17
@@ -150,8 +148,7 @@ class Traffic:
             "duration_us": view["end_us"] - view["time_us"],
             "logged": when(is_reported, _logged(view), UNKNOWN).cast("TINYINT"),
         }
-        each_request = select(columns | {"segment": column("segment")}, view)
-        counts = rolled_up(view.snapshot, f"{names}, count(*) AS requests", f"({each_request})")
+        counts = view.rolled_up_from(columns, f"{names}, count(*) AS requests")
         subjects = database.table_of(
             "subjects",
             f"""

@@ -52,7 +52,7 @@ def verdict(triage: Triage) -> Point:
     audit = triage.audit
     outcome, results = audit.verdict.outcome, audit.rules.values()
     severities = {each.severity for each in results if each.new_findings}
-    unchecked = sum(not e.covered or e.checked < e.applicable for e in results)
+    unchecked = any(each.is_partial for each in results)
     if outcome == "Failed":
         tone, text = "error", "This traffic fails the audit"
     elif outcome in ("Not proved", "Nothing checked"):

@@ -10,7 +10,7 @@ from gateaudit.audit.rules.base import Check
 from gateaudit.audit.rules.conditions import has_body, has_read_body
 from gateaudit.audit.rules.operations import OPERATION, ContractRule, api_of, is_among, named
 from gateaudit.core.distinct import compute
-from gateaudit.core.sql import Row, Sql, Table, column, first_of, select, sql, when
+from gateaudit.core.sql import Row, Sql, Table, column, first_of, sql, when
 from gateaudit.ingest.capture.randomness import without_random
 from gateaudit.ingest.capture.structure import is_data_like
 from gateaudit.policies.model import Policy
@@ -19,7 +19,6 @@ from gateaudit.policies.openapi.operations import Operation
 from gateaudit.policies.view import View
 from gateaudit.store.outline import OUTLINE
 from gateaudit.store.plan import Probe
-from gateaudit.store.rollups import rolled_up
 
 _VERDICTS = pa.schema(
     {
@@ -90,9 +89,8 @@ def _verdicts(view: View, traits: dict[str, Sql], key: Sql) -> Table:
     """A row for each kind of response that has a schema, or should have one."""
     api, rows = api_of(view), []
     comparison = Comparison(api.schemas, _hiding(view))
-    each_request = select(traits | {"key": key, "segment": column("segment")}, view)
     is_answered = column("number").is_not_null() & column("status").is_not_null()
-    kinds = rolled_up(view.snapshot, ", ".join([*traits, "key"]), f"({each_request})", is_answered)
+    kinds = view.rolled_up_from(traits | {"key": key}, ", ".join([*traits, "key"]), is_answered)
     for batch in view.database.stream(f"SELECT DISTINCT * FROM {kinds}"):
         for kind in batch.to_pylist():
             if found := _faults(comparison, api.operations[kind["number"]], kind):

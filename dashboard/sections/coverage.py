@@ -14,10 +14,6 @@ from gateaudit.reports.document import counted
 _MOST_GAPS = 5
 
 
-def _is_partial(result: RuleResult) -> bool:
-    return not result.covered or result.checked < result.applicable
-
-
 def _outcome(result: RuleResult) -> Html:
     if result.findings:
         tone = result.severity if result.new_findings else "plain"
@@ -70,7 +66,7 @@ def draw_gaps(audit: Audit) -> None:
             "checked": tag("span.whole", f"{e.checked:,} of {e.applicable:,}"),
         }
         for name, e in worst_first(audit)
-        if _is_partial(e)
+        if e.is_partial
     ]
     if rows:
         Table("gaps", {"title": "Not fully checked", "checked": "Requests checked"}).draw(

@@ -45,7 +45,7 @@ if not totals["warnings"]:
     with blocks.card("headers", "What the logs record"):
         draw_coverage()
     if chosen.sample and chosen.sample != "ngensia":
-        other = dict.fromkeys(address.SCOPE, "") | {"sample": "ngensia"}
+        other = address.all_of("ngensia")
         blocks.buttons({"Open the sample that has warnings": address.link("warnings", **other)})
     st.stop()
 

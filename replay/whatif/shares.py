@@ -19,8 +19,8 @@ def independent_shares(traffic: Traffic, bindings: Sequence[Binding]) -> list[Fl
         return [everyone]
     counters: dict[object, tuple[Codes, Flags]] = {}
     for each in bindings:
-        name = each.limit.counter or each.position
-        counters[name] = each.keys, each.applies | counters.get(name, (None, False))[1]
+        so_far = counters.get(each.counter, (None, False))[1]
+        counters[each.counter] = each.keys, each.applies | so_far
     group, before = clients.astype(np.int64), -1
     # Whoever shares a counter or a client takes the lowest number among them, until none changes.
     while before != (before := int(group.sum())):

@@ -13,13 +13,14 @@ import pyarrow as pa
 from gateaudit.audit.choosing import of_caller
 from gateaudit.audit.loading import load_policy, parse_policy
 from gateaudit.core.errors import InputError, PolicyError
-from gateaudit.core.sql import Row
+from gateaudit.core.sql import Row, literal
 from gateaudit.core.yaml_document import parse_yaml, to_yaml
 from gateaudit.policies.gateways.hiding import masked
 from gateaudit.policies.limiters import profiles
 from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.loader import policy_yaml
 from gateaudit.policies.model import Caller, LogDefaults, Policy
+from gateaudit.policies.named_requests import NO_NAME
 from gateaudit.policies.view import View
 from gateaudit.replay.algorithms.registry import ALGORITHMS, new_limit
 from gateaudit.replay.binding import bind
@@ -286,8 +287,8 @@ def affected(study: Study) -> Listing:
     after, before = study.simulation, as_enforced(study.calibrated, study.simulation.policy)
     table = after.view.database.table_of(
         "affected",
-        """
-        SELECT coalesce(b.caller, b.client_ip, '(unknown)') AS caller,
+        f"""
+        SELECT coalesce(b.caller, b.client_ip, {literal(NO_NAME)}) AS caller,
             sum(b.requests)::BIGINT AS requests, sum(a.limited)::BIGINT AS refused_today,
             sum(b.limited)::BIGINT AS refused, sum(a.delayed)::BIGINT AS delayed_today,
             sum(b.delayed)::BIGINT AS delayed

@@ -1,6 +1,5 @@
 """Each caller's use of its limits, window by window."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -13,7 +12,8 @@ from gateaudit.core.units import MINUTE
 from gateaudit.policies.model import Policy
 from gateaudit.policies.named_requests import NO_NAME
 from gateaudit.policies.view import View
-from gateaudit.replay.binding import Binding, bind, unchecked_subjects
+from gateaudit.replay.binding import Binding, bind, limited_subjects, unchecked_subjects
+from gateaudit.replay.charges import on_one_counter
 from gateaudit.replay.limiter import Limiter
 from gateaudit.replay.meter import Meter
 from gateaudit.replay.peaks import peak_uses
@@ -117,7 +117,7 @@ class Usage:
                 ) GROUP BY ALL
             """
 
-        if (self._traffic.reported <= _is_limited(self._traffic, self._bindings)).all():
+        if (self._traffic.reported <= limited_subjects(self._traffic, self._bindings)).all():
             return f"({query(FALSE)})"
         return by_segment_with_neighbours(self._view.snapshot, query, MINUTE, MINUTE)
 
@@ -213,15 +213,10 @@ class Usage:
         return found
 
 
-def _is_limited(traffic: Traffic, bindings: list[Binding]) -> Flags:
-    none = np.zeros(len(traffic.requests), bool)
-    return np.asarray(np.logical_or.reduce([none, *(each.applies for each in bindings)]))
-
-
 def _with_sharers(subjects: Flags, bindings: list[Binding]) -> Flags:
     found = subjects.copy()
-    for own, other in itertools.product(bindings, repeat=2):
-        if own is other or (own.limit.counter and own.limit.counter == other.limit.counter):
+    for own in bindings:
+        for other in on_one_counter(bindings, own):
             found |= other.applies & np.isin(other.keys, own.keys[subjects & own.applies])
     return found
 
@@ -232,7 +227,7 @@ def _uses(
     clients = traffic.clients[0]
     whole = Limiter.bound(bind(traffic, policy), traffic.requests)
     meters = [Meter(traffic, bindings, each) for each in bindings]
-    unlimited = ~_is_limited(traffic, bindings)
+    unlimited = ~limited_subjects(traffic, bindings)
 
     def table(batch: Batch, simulated: np.ndarray, **columns: np.ndarray | int) -> pa.Table:
         refused = batch.logged == REFUSED
