@@ -1,5 +1,6 @@
 """Reading a store as it was at one moment, whatever an ingest does meanwhile."""
 
+import threading
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
@@ -69,8 +70,13 @@ class Snapshot:
         verify: bool = True,
         temporary: bool = False,
         chosen: Chosen | None = None,
+        within: "Snapshot | None" = None,
     ) -> None:
-        """Without `verify`, only segments that look changed have their checksum compared."""
+        """Without `verify`, only segments that look changed have their checksum compared.
+
+        `within` has the same requests over a longer time, and counts them for this one, which
+        then makes its database only when a query needs it.
+        """
         self.folder = Path(folder).resolve()
         self.manifest = manifest or read_manifest(Path(folder))
         self.time_range = (time_range or TimeRange()).dated(self._last_stored_us)
@@ -89,8 +95,7 @@ class Snapshot:
         """Of every source in the store, whether or not it is in the range."""
         self.columns = {name for each in self.segments for name in each.columns}
         """The columns that have a value in at least one of the opened segments."""
-        files = [self.folder / each.name for each in self.segments]
-        self.database = Database(paths=[*files, *writable], spills=True)
+        self._paths = [*(self.folder / each.name for each in self.segments), *writable]
         self.memo = Memo(_MOST_REMEMBERED)
         """For results worked out from this data, which never changes."""
         requests = (each for each in self.segments if each.kind == "requests")
@@ -100,7 +105,14 @@ class Snapshot:
         saves = is_large and not temporary and not chosen
         self.saved = SavedResults(self.folder, self.manifest) if saves else None
         self.source_facts = source_facts(self.sources, self.spans)
-        self._create_tables()
+        self._within, self._opening = within and weakref.ref(within), threading.Lock()
+        self._database = None if within else self._new_database()
+
+    @property
+    def database(self) -> Database:
+        with self._opening:
+            self._database = self._database or self._new_database()
+            return self._database
 
     def __enter__(self) -> Self:
         return self
@@ -115,7 +127,8 @@ class Snapshot:
         for part in list(self._parts):
             part.close()
         self.memo.clear()
-        self.database.close()
+        if self._database:
+            self._database.close()
 
     def between(self, since: datetime | None, until: datetime | None) -> "Snapshot":
         """The part of these requests within those times. None leaves an end as it is."""
@@ -125,7 +138,7 @@ class Snapshot:
             since=max(filter(None, (since, own.since)), default=None),
             until=min(filter(None, (until, own.until)), default=None),
         )
-        return self.memo.get(("between", narrower), lambda: self._part(narrower, self.chosen))
+        return self.memo.get(("between", narrower), lambda: self._part(narrower, self.chosen, self))
 
     def only(self, chosen: Chosen) -> "Snapshot":
         """Just these requests. Limiters and rules still see the others, through `everyone`."""
@@ -133,7 +146,9 @@ class Snapshot:
         part._everyone = self.everyone
         return part
 
-    def _part(self, time_range: TimeRange, chosen: Chosen | None) -> "Snapshot":
+    def _part(
+        self, time_range: TimeRange, chosen: Chosen | None, within: "Snapshot | None" = None
+    ) -> "Snapshot":
         part = Snapshot(
             self.folder,
             time_range,
@@ -141,6 +156,7 @@ class Snapshot:
             verify=bool(self.damaged),
             temporary=self.is_temporary,
             chosen=chosen,
+            within=within,
         )
         self._parts.add(part)
         return part
@@ -259,7 +275,11 @@ class Snapshot:
     @cached_property
     def extent(self) -> Extent:
         if self.time_range != TimeRange() or self.chosen or not self.spans:
-            found = self.database.row("SELECT count(*), min(time_us), max(time_us) FROM traffic")
+            counter = (self._within and self._within()) or self
+            found = counter.database.row(
+                "SELECT count(*), min(time_us), max(time_us) FROM traffic "
+                f"WHERE {_arrived_in(self.time_range)}"
+            )
             return Extent(*(each or 0 for each in found.values()))
         rows, first, last = zip(*self.spans.values(), strict=True)
         return Extent(sum(rows), min(first), max(last))
@@ -268,8 +288,8 @@ class Snapshot:
     def requests(self) -> int:
         return self.extent.requests
 
-    def _create_tables(self) -> None:
-        sources = self.source_facts
+    def _new_database(self) -> Database:
+        database, sources = Database(paths=self._paths, spills=True), self.source_facts
         requests, rejects = self.request_segments, [e for e in self.segments if e.kind == "rejects"]
         opened = self.manifest.spans(requests)
         traffic = traffic_sql(
@@ -280,9 +300,9 @@ class Snapshot:
         is_small = sum(each.rows for each in requests) < _IN_MEMORY_ROWS
         wanted = _arrived_in(self.time_range)
         if self.chosen:
-            self._chosen_ids = self.database.table_of("chosen", self.chosen.ids)
+            self._chosen_ids = database.table_of("chosen", self.chosen.ids)
             wanted &= self._chosen_ids.holds(column("id"))
-        self.database.execute(
+        database.execute(
             f"""
             CREATE TABLE sources AS FROM facts;
             CREATE {"TABLE" if is_small else "VIEW"} traffic AS {traffic} WHERE {wanted};
@@ -296,6 +316,7 @@ class Snapshot:
             """,
             facts=sources,
         )
+        return database
 
 
 def _arrived_in(time_range: TimeRange) -> Sql:
