@@ -2,8 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Collection, Iterable
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import Self, get_args
@@ -37,6 +37,7 @@ from gateaudit.reports.notification import recipients
 from gateaudit.reports.questions import periods
 from gateaudit.reports.questions.billing import By, UsageTable
 from gateaudit.reports.questions.changes.comparison import compare, compare_at
+from gateaudit.reports.questions.changes.opening import are_small, enter_both
 from gateaudit.reports.questions.notices import reading_arguments
 from gateaudit.reports.questions.own_sql import query_under
 from gateaudit.reports.questions.summary import summary
@@ -271,14 +272,25 @@ def diff(
     if (new is None) == (at is None):
         raise InputError("give either `new` or `at`")
     with ExitStack() as stack:
-        sides = [
-            each if isinstance(each, Logs) else stack.enter_context(open_logs(each, policy=policy))
-            for each in ([old] if new is None else [old, new])
-        ]
+        if new is None:
+            sides = [stack.enter_context(_lent_or_opened(old, policy))]
+        else:
+            old, new = (each if isinstance(each, Logs) else _paths(each) for each in (old, new))
+            at_once = all(isinstance(each, list) and are_small(each) for each in (old, new))
+            openings = (_lent_or_opened(each, policy) for each in (old, new))
+            sides = list(enter_both(stack, *openings, at_once=at_once))
         own, failing = sides[-1]._edited(policy), _texts(fail_on)
         if at is not None:
             return compare_at(sides[0]._snapshot, at, own, failing)
         return compare(sides[0]._snapshot, sides[1]._snapshot, own, failing)
+
+
+@contextmanager
+def _lent_or_opened(
+    given: Logs | PathLike | Iterable[PathLike], policy: PolicyLike | None
+) -> Iterator[Logs]:
+    with nullcontext(given) if isinstance(given, Logs) else open_logs(given, policy=policy) as logs:
+        yield logs
 
 
 def _paths(given: PathLike | Iterable[PathLike]) -> list[str]:

@@ -106,6 +106,64 @@ class Audit:
         return self.snapshot.database.stream(query)
 
 
+class Examination:
+    """What the rules found. Coverage is worked out only when it is asked for."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        policy: Policy,
+        *,
+        skip: Iterable[str] = (),
+        min_coverage: float | None = None,
+        baseline: Baseline | None = None,
+        today: date | None = None,
+        workers: Workers | None = None,
+    ) -> None:
+        self._baseline = baseline = baseline or Baseline()
+        self._least = policy.audit.min_coverage if min_coverage is None else min_coverage
+        self.snapshot, self.skipped = snapshot, _skipped(policy, skip)
+        self.policy = policy = policy.knowing(baseline.routes)
+        self._active = {
+            name: rule
+            for name, rule in rules_of(policy).items()
+            if rule.is_on(policy) and name not in self.skipped
+        }
+        self.today = today or datetime.now(UTC).date()
+        in_force = [n for n, each in enumerate(policy.waivers) if each.expires >= self.today]
+        self.evaluation = evaluate(
+            snapshot, policy, list(self._active), in_force, baseline.promises, workers
+        )
+        database = snapshot.database
+        self.groups = group_hits(database, policy, self.evaluation.parts, in_force, baseline)
+        self.totals = _totals(database, self.groups)
+        """Of each rule that is broken."""
+
+    @property
+    def hits(self) -> Table:
+        return self.evaluation.hits(tuple(each for each in self._active if each in self.totals))
+
+    @cached_property
+    def coverage(self) -> CoverageMap:
+        tallies = self.evaluation.tallies
+        return CoverageMap(self.snapshot.database, tallies, self._least, self._baseline.gaps)
+
+    @cached_property
+    def rules(self) -> dict[str, RuleResult]:
+        covered = self.coverage.by_rule()
+        return {
+            name: RuleResult(
+                **vars(covered.get(name, Coverage())),
+                **self.totals.get(name, {}),
+                severity=rule.severity,
+                required=name in self.policy.rule_lines or rule.is_asked_for(self.policy),
+                needs=_needs(self.snapshot, self.policy, name),
+                has_requests=bool(self.snapshot.requests),
+            )
+            for name, rule in self._active.items()
+        }
+
+
 def audit(
     snapshot: Snapshot,
     policy: Policy,
@@ -117,41 +175,26 @@ def audit(
     today: date | None = None,
     workers: Workers | None = None,
 ) -> Audit:
-    database, baseline = snapshot.database, baseline or Baseline()
-    policy, skipped = policy.knowing(baseline.routes), _skipped(policy, skip)
-    active = {
-        name: rule
-        for name, rule in rules_of(policy).items()
-        if rule.is_on(policy) and name not in skipped
-    }
-    today = today or datetime.now(UTC).date()
-    in_force = [position for position, each in enumerate(policy.waivers) if each.expires >= today]
-    evaluation = evaluate(snapshot, policy, list(active), in_force, baseline.promises, workers)
-    groups = group_hits(database, policy, evaluation.parts, in_force, baseline)
-    found = _totals(database, groups)
-    least = policy.audit.min_coverage if min_coverage is None else min_coverage
-    coverage = CoverageMap(database, evaluation.tallies, least, baseline.gaps)
-    covered = coverage.by_rule()
-    results = {
-        name: RuleResult(
-            **vars(covered.get(name, Coverage())),
-            **found.get(name, {}),
-            severity=rule.severity,
-            required=name in policy.rule_lines or rule.is_asked_for(policy),
-            needs=_needs(snapshot, policy, name),
-            has_requests=bool(snapshot.requests),
-        )
-        for name, rule in active.items()
-    }
+    found = Examination(
+        snapshot,
+        policy,
+        skip=skip,
+        min_coverage=min_coverage,
+        baseline=baseline,
+        today=today,
+        workers=workers,
+    )
+    policy, evaluation, groups = found.policy, found.evaluation, found.groups
     notes = [
         f"the waiver of {each.rule} expired on {each.expires}: {each.reason}"
         for each in policy.waivers
-        if each.expires < today
+        if each.expires < found.today
     ]
     notes += idle_settings(View(snapshot.everyone, policy))
-    findings = worst_findings(database, policy, groups, evaluation.examples) if found else []
-    verdict = Verdict(results, coverage, health_of(snapshot).problems, fail_on)
-    return Audit(snapshot, policy, verdict, findings, skipped, notes, evaluation, groups)
+    database = snapshot.database
+    findings = worst_findings(database, policy, groups, evaluation.examples) if found.totals else []
+    verdict = Verdict(found.rules, found.coverage, health_of(snapshot).problems, fail_on)
+    return Audit(snapshot, policy, verdict, findings, found.skipped, notes, evaluation, groups)
 
 
 def _totals(database: Database, groups: Table) -> dict[str, Row]:

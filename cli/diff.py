@@ -7,7 +7,7 @@ import typer
 
 from gateaudit.cli.choosing import CallerName, caller_given
 from gateaudit.cli.options import Format, LogOptions, PolicyName, finish, with_shared_options
-from gateaudit.cli.output import Verbose, show
+from gateaudit.cli.output import Verbose, note, show
 from gateaudit.core.errors import FINDINGS, InputError
 
 
@@ -52,15 +52,25 @@ def diff(
     from gateaudit.cli.reading import opened
     from gateaudit.reports.diff import diff_document
     from gateaudit.reports.questions.changes.comparison import compare, compare_at, failing_on
+    from gateaudit.reports.questions.changes.opening import are_small, enter_both
 
     failing_on(fail_on or ())
     loaded, caller = load_policy(policy, source.openapi), caller_given(caller, source.files)
     with ExitStack() as stack:
-        parts = [replace(source, logs=[e]) for e in source.files] if at is None else [source]
-        sides = [stack.enter_context(opened(each, [loaded], caller=caller))[0] for each in parts]
         if at is None:
-            result = compare(sides[0], sides[1], loaded, fail_on or ())
+            at_once, notes = are_small(source.files) and not source.cluster, list[str]()
+            first, second = (replace(source, logs=[each]) for each in source.files)
+            (old, _), (new, _) = enter_both(
+                stack,
+                opened(first, [loaded], caller=caller),
+                opened(second, [loaded], caller=caller, held_notes=notes if at_once else None),
+                at_once=at_once,
+            )
+            for each in notes:
+                note(each)
+            result = compare(old, new, loaded, fail_on or ())
         else:
-            result = compare_at(sides[0], at, loaded, fail_on or ())
-        show(form, lambda: diff_document(result, sides[0].zone, verbose=verbose), lambda: result)
+            old, _ = stack.enter_context(opened(source, [loaded], caller=caller))
+            result = compare_at(old, at, loaded, fail_on or ())
+        show(form, lambda: diff_document(result, old.zone, verbose=verbose), lambda: result)
         finish(result.problems, failed=result.exit_code == FINDINGS)

@@ -38,13 +38,18 @@ def opened(
     *,
     limits_only: bool = False,
     caller: str | None = None,
+    held_notes: list[str] | None = None,
 ) -> Iterator[tuple[Snapshot, Workers | None]]:
-    """`caller` is a name under the first of the policies."""
+    """`caller` is a name under the first of the policies.
+
+    With `held_notes` nothing is printed, so that another log can be read meanwhile.
+    """
+    notify = note if held_notes is None else held_notes.append
     if source.cluster not in (None, "local") and source.logs and not source.store:
         raise InputError("--cluster needs a --store that every worker can reach")
     time_range, caller = range_of(source), caller_given(caller, source.files)
     with workers_of(source) as workers, ExitStack() as stack:
-        with progress_bar(source.files) as progress:
+        with progress_bar(source.files if held_notes is None else []) as progress:
             opening = open_snapshot(
                 source.files,
                 source.store,
@@ -53,10 +58,10 @@ def opened(
                 time_range=time_range,
                 limits_only=limits_only,
                 progress=progress,
-                notify=note,
+                notify=notify,
                 workers=workers,
             )
             snapshot = stack.enter_context(opening)
         for each in health_of(snapshot).notes:
-            note(each)
+            notify(each)
         yield of_caller(snapshot, policies[0], caller), workers

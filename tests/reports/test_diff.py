@@ -1,5 +1,6 @@
 import json
 import random
+import tempfile
 
 import pytest
 
@@ -126,3 +127,20 @@ def test_a_policys_two_logs_are_not_taken_for_old_and_new():
         f"logs: {{paths: [{write('a', native({}))}, {write('b', native({'at': 9}))}]}}",
     )
     assert "give two logs" in cli("diff").err and cli("diff", "a", "b").code == 0
+
+
+def test_two_logs_that_are_read_at_once_keep_their_order_and_leave_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
+    scratch.mkdir()
+    zoneless = '{"time": "2026-03-10T09:00:00", "method": "GET", "path": "/a", "status": 200}\n'
+    notes = cli("diff", write("old", zoneless * 500), write("new", zoneless)).err.splitlines()
+    assert [each.partition(": its times state no zone")[0] for each in notes] == ["old", "new"]
+    for logs, named in (
+        (("bad", "new"), "bad"),
+        (("old", "worse"), "worse"),
+        (("bad", "worse"), "bad"),
+    ):
+        write("bad", "no log\n" * 500), write("worse", "no log\n")
+        failed = cli("diff", *logs)
+        assert failed.code == 2 and f"error: {named}" in failed.err
+    assert list(scratch.iterdir()) == []

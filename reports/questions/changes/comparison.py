@@ -1,11 +1,12 @@
 """All changes between two sets of requests, and whether they fail a job."""
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
+from functools import cache, partial
 from typing import get_args
 
-from gateaudit.audit.run import audit
+from gateaudit.audit.run import Examination
 from gateaudit.audit.verdicts import exit_code_of
 from gateaudit.core.errors import InputError
 from gateaudit.core.yaml_document import suggest
@@ -42,35 +43,45 @@ def failing_on(given: Iterable[str]) -> set[str]:
 def compare_at(
     snapshot: Snapshot, at: str | datetime, policy: Policy, fail_on: Iterable[str] = ()
 ) -> DiffResult:
-    moment = snapshot.moment(at, "--at")
+    moment, failing = snapshot.moment(at, "--at"), failing_on(fail_on)
     old, new = snapshot.between(None, moment), snapshot.between(moment, None)
-    return _compared(old, new, [snapshot], policy, fail_on)
+    with ThreadPoolExecutor(1) as pool:
+        examined = cache(partial(pool.submit, Examination, snapshot, policy))
+        return _compared(old, new, lambda _: examined(), policy, failing, snapshot)
 
 
 def compare(
     old: Snapshot, new: Snapshot, policy: Policy, fail_on: Iterable[str] = ()
 ) -> DiffResult:
-    return _compared(old, new, [old, new], policy, fail_on)
+    failing = failing_on(fail_on)
+    # What either log teaches holds for both, or a route would seem to go and another to come.
+    policy = policy.knowing(KnownRoutes(frozenset(learned(old) + learned(new))))
+    with ThreadPoolExecutor(2) as pool:
+        return _compared(old, new, lambda e: pool.submit(Examination, e, policy), policy, failing)
 
 
 def _compared(
-    old: Snapshot, new: Snapshot, audited: list[Snapshot], policy: Policy, fail_on: Iterable[str]
+    old: Snapshot,
+    new: Snapshot,
+    examine: Callable[[Snapshot], Future[Examination]],
+    policy: Policy,
+    failing: set[str],
+    whole: Snapshot | None = None,
 ) -> DiffResult:
-    failing, about = failing_on(fail_on), {"old": old, "new": new}
+    about = {"old": old, "new": new}
     problems = [f"{name} side: {e}" for name, s in about.items() for e in health_of(s).problems]
     changes: list[Change] = []
     skipped: list[NotCompared] = []
     compared = too_quiet = 0
-    # What either log teaches holds for both, or a route would seem to go and another to come.
-    policy = policy.knowing(KnownRoutes(frozenset(learned(old) + learned(new))))
     if old.requests and new.requests:
-        with ThreadPoolExecutor(2) as pool:
-            audits = [pool.submit(audit, each, policy) for each in audited]
-            sides = sides_of(old, new, policy)
-            routes = Routes(*sides)
-            fields, with_bodies = field_changes(*sides)
-            changes = [*routes.changes(), *fields]
-        before, after = audits[0].result(), audits[-1].result()
+        # The rules take longest, so all else is done while they run.
+        examined = examine(old), examine(new)
+        sides = sides_of(old, new, policy, whole)
+        routes = Routes(*sides)
+        fields, with_bodies = field_changes(*sides)
+        changes = [*routes.changes(), *fields]
+        DiffResult.model_rebuild()
+        before, after = (each.result() for each in examined)
         changes += finding_changes(Findings(sides[0], before), Findings(sides[1], after))
         compared, too_quiet = len(routes.compared), routes.too_quiet
         skipped = list(_not_compared(old, new, compared, with_bodies))

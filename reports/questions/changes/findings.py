@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 import pyarrow as pa
 
 from gateaudit.audit.choosing import ROUTE
 from gateaudit.audit.findings import IDENTITY
 from gateaudit.audit.rules.base import Rule, rules_of
-from gateaudit.audit.run import Audit
+from gateaudit.audit.run import Examination
 from gateaudit.core.sql import Row
 from gateaudit.reports.questions.changes.evidence import is_one_sided
 from gateaudit.reports.questions.changes.sides import Side
@@ -20,7 +20,7 @@ _LEAST_SLICES = 5
 
 
 class Findings:
-    def __init__(self, side: Side, audit: Audit) -> None:
+    def __init__(self, side: Side, audit: Examination) -> None:
         """`audit` is of this side, or of both."""
         self.side, self.audit = side, audit
         since_us, until_us = side.snapshot.time_range.span
@@ -36,11 +36,11 @@ class Findings:
         )
         self.faults = {(each["rule"], each["what"]) for each in self.rows}
 
-    def hosts(self) -> set[str]:
+    def hosts(self) -> set[str | None]:
         view = self.side.view
-        return set(
-            view.database.arrow(f"SELECT DISTINCT {view['host']} FROM {view}")[0].to_pylist()
-        )
+        if view["host"].is_absent:
+            return {None}
+        return set(view.database.arrow(f"SELECT DISTINCT host FROM {view}")[0].to_pylist())
 
     def requests_of(self, subjects: list[str]) -> Counter[str]:
         """Of each route or caller."""
@@ -63,7 +63,7 @@ class Findings:
 
     @cached_property
     def _lately(self) -> dict[tuple[str, str | None], float]:
-        return self.audit.verdict.coverage.lately()
+        return self.audit.coverage.lately()
 
 
 def finding_changes(old: Findings, new: Findings) -> Iterator[Change]:
@@ -78,32 +78,36 @@ def finding_changes(old: Findings, new: Findings) -> Iterator[Change]:
     if not came and not went:
         return
     subjects = [each["subject"] for each in (*came, *went)]
-    counts = {each: each.requests_of(subjects) for each in (old, new)}
+    counts = cache(lambda side: side.requests_of(subjects))
     rules, comparisons = rules_of(new.audit.policy), len(before.keys() | after.keys())
 
     def is_beyond_chance(row: Row, own: Findings, other: Findings) -> bool:
-        sizes = [counts[each][row["subject"]] for each in (own, other)]
-        if not sizes[1]:
-            sizes = [each.side.snapshot.requests for each in (own, other)]
         # Which callers are busy enough to show a known fault differs from hour to hour.
         is_episode = rules[row["rule"]].grouped_by == "caller" and (
             row["slices"] < min(_LEAST_SLICES, len(own.side.whole))
             or (row["rule"], row["what"]) in other.faults
         )
-        return not is_episode and is_one_sided(row["count"], sizes[0], sizes[1], comparisons)
+        if is_episode:
+            return False
+        sizes = [counts(each)[row["subject"]] for each in (own, other)]
+        if not sizes[1]:
+            sizes = [each.side.snapshot.requests for each in (own, other)]
+        return is_one_sided(row["count"], sizes[0], sizes[1], comparisons)
 
     for row in came:
         rule = rules[row["rule"]]
         # One leak of a kind that was never seen before is evidence enough.
         is_grave = rule.severity == "error" and rule.grouped_by == "route"
         is_unheard_of = is_grave and (row["rule"], row["what"]) not in old.faults
-        was_checked = old.could_check(row["rule"], row["subject"])
-        if (is_unheard_of or is_beyond_chance(row, new, old)) and (was_checked or is_grave):
-            doubt = "" if was_checked else "; it was not fully checked before"
-            yield _change(row, rule, is_new=True, doubt=doubt)
+        if not (is_unheard_of or is_beyond_chance(row, new, old)):
+            continue
+        if old.could_check(row["rule"], row["subject"]):
+            yield _change(row, rule, is_new=True)
+        elif is_grave:
+            yield _change(row, rule, is_new=True, doubt="; it was not fully checked before")
     for row in went:
-        is_checked = counts[new][row["subject"]] and new.could_check(row["rule"], row["subject"])
-        if is_checked and is_beyond_chance(row, old, new):
+        is_gone = is_beyond_chance(row, old, new) and counts(new)[row["subject"]]
+        if is_gone and new.could_check(row["rule"], row["subject"]):
             yield _change(row, rules[row["rule"]], is_new=False)
 
 

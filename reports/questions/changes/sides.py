@@ -19,10 +19,16 @@ LEAST_REQUESTS = 10
 
 
 class Side:
-    def __init__(self, snapshot: Snapshot, policy: Policy, *, by_status: bool) -> None:
+    def __init__(self, snapshot: Snapshot, view: View, *, by_status: bool) -> None:
         """With `by_status`, what the log says about who refused a request is left aside."""
-        self.snapshot, self.view = snapshot, View(snapshot, policy)
-        view, times = self.view, [t for span in usual_spans(snapshot).values() for t in span] or [0]
+        self.snapshot, self.view, policy = snapshot, view, view.policy
+        _, first, last = snapshot.extent
+        times = [
+            min(max(time, first), last)
+            for span in usual_spans(view.snapshot).values()
+            if span[0] <= last and span[1] >= first
+            for time in span
+        ] or [first, last]
         width = (max(times) - min(times)) // SLICES + 1
         position = (column("time_us") - min(times)) // width
         self.slice: Sql = call("least", call("greatest", position, 0), SLICES - 1)
@@ -68,13 +74,25 @@ class Side:
         )
 
 
-def sides_of(old: Snapshot, new: Snapshot, policy: Policy) -> tuple[Side, Side]:
-    """A log that begins to name its limiter does not refuse more than it did."""
-    silent = [View(each, policy) for each in (old, new) if "refused_by" not in each.columns]
+def sides_of(
+    old: Snapshot, new: Snapshot, policy: Policy, whole: Snapshot | None = None
+) -> tuple[Side, Side]:
+    """`whole` is what both are parts of."""
+    views = {each: _view_of(each, policy, whole) for each in (old, new)}
+    # A log that begins to name its limiter does not refuse more than it did.
+    silent = [views[each] for each in (old, new) if "refused_by" not in each.columns]
     by_status = len(silent) == 1 and silent[0].database.has_rows(
         silent[0], may_be_refused(silent[0])
     )
-    return Side(old, policy, by_status=by_status), Side(new, policy, by_status=by_status)
+    return Side(old, views[old], by_status=by_status), Side(new, views[new], by_status=by_status)
+
+
+def _view_of(part: Snapshot, policy: Policy, whole: Snapshot | None) -> View:
+    """The whole has its requests loaded and its routes named. A large part has saved results."""
+    if whole is None or whole.saved:
+        return View(part, policy)
+    since_us, until_us = part.time_range.span
+    return View(whole, policy, column("time_us").between(since_us, until_us - 1))
 
 
 def total(slices: list[Row], name: str = "requests") -> int:
