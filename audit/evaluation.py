@@ -14,6 +14,7 @@ from gateaudit.audit.hits import (
     HIT_COLUMNS,
     PART_COLUMNS,
     examples_sql,
+    first_of_each_source_sql,
     merged_parts_sql,
     parts_sql,
     renumbered_sql,
@@ -28,10 +29,17 @@ from gateaudit.core.workers import Workers
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
 from gateaudit.store.dependencies import dependencies_of
-from gateaudit.store.rollups import Pieces, in_segments, until_a_change
+from gateaudit.store.pieces import Pieces, adding_up
+from gateaudit.store.rollups import in_segments, until_a_change
 from gateaudit.store.snapshot import Snapshot
 
 Found = TypeVar("Found")
+_MERGINGS = (
+    adding_up({"requests": "sum", "last_us": "max"}),
+    merged_parts_sql,
+    first_of_each_source_sql,
+)
+"""Of the tallies, the parts and the examples."""
 
 
 @dataclass(frozen=True)
@@ -204,24 +212,21 @@ def _from_segments(task: _Task) -> tuple[Table, Table, Table]:
         database.empty_table("summed", each) for each in (TALLY_COLUMNS, PART_COLUMNS, HIT_COLUMNS)
     ]
 
-    def add(tables: Sequence[Table]) -> None:
-        for total, table in zip(totals, tables, strict=True):
-            total.append(f"FROM {table}")
-
     def work(group: _Group) -> None:
         unsaved = [each for each in group.names if each != SERVED and not rules[each].can_be_saved]
         if unsaved:
-            add(scanned(group, unsaved, TRUE))
+            for total, table in zip(totals, scanned(group, unsaved, TRUE), strict=True):
+                total.append(f"FROM {table}")
         digests = {
             name: dict(enumerate(dependencies.of(group.queries(name))))
             for name in group.names
             if name not in unsaved
         }
-        pieces = Pieces(snapshot, digests, len(totals), name="rule")
+        pieces = Pieces(snapshot, digests, _MERGINGS, name="rule")
         for names, segments in _scans(pieces.missing, len(snapshot.request_segments)):
-            add(tables := scanned(group, names, in_segments(segments)))
-            pieces.keep(names, segments, tables)
-        pieces.add_saved(totals)
+            pieces.keep(names, segments, scanned(group, names, in_segments(segments)))
+        for total, tables in zip(totals, pieces.tables(), strict=True):
+            total.extend(tables)
 
     _in_groups(task, work)
     tallies, parts, examples = totals

@@ -31,7 +31,7 @@ def parts_sql(hits: Table) -> str:
     """
 
 
-def merged_parts_sql(parts: Table) -> str:
+def merged_parts_sql(parts: Table | str) -> str:
     """Without their segments."""
     return f"""
         SELECT {", ".join(list(_ALIKE)[1:])}, sum(count)::BIGINT AS count,
@@ -47,6 +47,15 @@ def examples_sql(hits: Table) -> str:
             SELECT rule, unnest(min(id, {MOST_EXAMPLES})) AS id
             FROM {hits} GROUP BY segment, waiver, {", ".join(IDENTITY)}
         ) USING (rule, id)
+    """
+
+
+def first_of_each_source_sql(examples: str) -> str:
+    """Which source comes first can change, so each keeps its own."""
+    return f"""
+        FROM {examples} QUALIFY rank() OVER (
+            PARTITION BY source, waiver, {", ".join(IDENTITY)} ORDER BY id % {1 << RECORD_BITS}
+        ) <= {MOST_EXAMPLES}
     """
 
 

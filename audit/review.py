@@ -16,10 +16,11 @@ from gateaudit.audit.history import Acceptance, Entry, History, News, Untold
 from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.run import Audit
 from gateaudit.core.sql import Row, Sql, column
+from gateaudit.core.times import ALL_TIME
 from gateaudit.core.units import DAY, WEEK
 from gateaudit.policies.view import View
 from gateaudit.store.hashing import hash_of, keyed_hash
-from gateaudit.store.rollups import in_segments, rolled_up
+from gateaudit.store.snapshot import arrived_between
 from gateaudit.store.stretches import usual_spans
 
 MOST_CALLERS = 2000
@@ -186,21 +187,22 @@ def _requests_around(audit: Audit, entries: dict[str, Entry], subject: Sql) -> l
         "last_us": [each.last_us for each in entries.values()],
         "counted_us": counted_us,
     }
-    requests = f"SELECT {subject} AS subject, time_us, 1 AS requests FROM {view}"
-    if audit.snapshot.saved:
-        # A subject's saved count will do for a segment that ends before all those times.
-        spans = [each.span for each in audit.snapshot.request_segments]
-        later = [n for n, (_, last) in enumerate(spans) if last > min(counted_us)]
-        outputs = f"{subject} AS subject, max(time_us), count(*)"
-        sums = rolled_up(audit.snapshot, outputs, view, without=later)
-        requests += f" WHERE {in_segments(later)} UNION ALL FROM {sums}"
+    totals = view.rolled_up(f"{subject} AS subject, count(*) AS total", adding={"total": "sum"})
+    is_later = arrived_between(min(counted_us) + 1, ALL_TIME[1])
     return view.database.rows(
         f"""
-        WITH requests AS NOT MATERIALIZED ({requests})
-        SELECT fingerprint, subject, sum(requests * (time_us <= last_us)::INT) AS "before",
-            sum(requests * (time_us > counted_us)::INT) AS "after"
-        FROM (SELECT DISTINCT subject FROM requests) JOIN entries ON hashed = {hashed}
-        JOIN requests USING (subject) GROUP BY ALL
+        WITH watched AS (
+            FROM (SELECT subject, sum(total) AS total FROM {totals} GROUP BY subject)
+            JOIN entries ON hashed = {hashed}
+        ), later AS (
+            SELECT fingerprint, count(*) FILTER (time_us > last_us) AS since_hit,
+                count(*) FILTER (time_us > counted_us) AS uncounted
+            FROM (SELECT {subject} AS subject, time_us FROM {view} WHERE {is_later})
+            JOIN watched USING (subject) GROUP BY fingerprint
+        )
+        SELECT fingerprint, subject, total - coalesce(since_hit, 0) AS "before",
+            coalesce(uncounted, 0) AS "after"
+        FROM watched LEFT JOIN later USING (fingerprint)
         """,
         entries=pa.table(table),
     )

@@ -142,7 +142,7 @@ def _address_in(view: NamedRequests, networks: tuple[str, ...]) -> Sql:
 
     def members() -> Table:
         ranges = list(map(ipaddress.ip_network, networks))
-        seen = rolled_up(view.snapshot, "client_ip", "traffic")
+        seen = rolled_up(view.snapshot, "client_ip", "traffic", adding={})
         found = database.arrow(f"SELECT DISTINCT client_ip FROM {seen}")[0].to_pylist()
         inside = pa.array([each for each in found if _is_inside(each, ranges)], pa.string())
         return database.table_of("addresses", pa.table({"ip": inside})).standing_for(networks)

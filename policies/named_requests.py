@@ -25,7 +25,7 @@ from gateaudit.policies.paths import path_matches
 from gateaudit.policies.routes.routing import Routing, routing
 from gateaudit.store.hashing import with_fingerprints
 from gateaudit.store.plan import Probe
-from gateaudit.store.rollups import rolled_up
+from gateaudit.store.rollups import Adding, rolled_up
 from gateaudit.store.schema import ALL_LOGGED, BACKEND, LIMITER, Side
 from gateaudit.store.snapshot import Snapshot
 
@@ -130,14 +130,16 @@ class NamedRequests:
         route, has_operations = self["route"], not self.snapshot["operation"].is_absent
         return [route, self["plain_route"], *[route.part("#", 1)] * has_operations]
 
-    def rolled_up(self, outputs: str, where: Sql = TRUE) -> Sql:
+    def rolled_up(self, outputs: str, where: Sql = TRUE, *, adding: Adding = None) -> Sql:
         """See `store/rollups.py`. The result must be held for as long as a query reads it."""
-        return rolled_up(self.snapshot, outputs, self, where)
+        return rolled_up(self.snapshot, outputs, self, where, adding=adding)
 
-    def rolled_up_from(self, columns: Mapping[str, Sql], outputs: str, where: Sql = TRUE) -> Sql:
+    def rolled_up_from(
+        self, columns: Mapping[str, Sql], outputs: str, where: Sql = TRUE, *, adding: Adding = None
+    ) -> Sql:
         """Like `rolled_up`, but `outputs` and `where` read these columns alone."""
         each_request = select({**columns, "segment": column("segment")}, self)
-        return rolled_up(self.snapshot, outputs, f"({each_request})", where)
+        return rolled_up(self.snapshot, outputs, f"({each_request})", where, adding=adding)
 
     def has_any(self, condition: Sql) -> bool:
         if condition.is_constant or not self.snapshot.saved:

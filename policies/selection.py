@@ -68,7 +68,7 @@ def _absent_callers(view: View) -> list[str]:
         # Such a limit takes overrides for values of its own key, which no column has.
         callers = {key: each for key, each in callers.items() if not each.limits}
     columns = "caller, caller_id, token, client_ip"
-    parts = view.rolled_up(columns)
+    parts = view.rolled_up(columns, adding={})
     seen = view.database.arrow(f"SELECT DISTINCT unnest([{columns}]) FROM {parts}")
     names = set(seen[0].to_pylist())
     return [key for key in callers if not names & {key, fingerprint_of(key)}]

@@ -22,7 +22,7 @@ def related_sources(view: View) -> list[list[int]]:
     for key in sorted(keys):
         is_keyed = column(key).is_not_null()
         own = (
-            view.rolled_up(f"{key} AS key, source", is_keyed)
+            view.rolled_up(f"{key} AS key, source", is_keyed, adding={})
             if snapshot.saved
             else f"(SELECT {key} AS key, source FROM {view} WHERE {is_keyed})"
         )

@@ -79,7 +79,7 @@ def _link(view: View, earlier: Sql) -> Table:
     reach_us = 2 * RETRY_WITHIN_US + (MINUTE << (duration_us // MINUTE).bit_length())
     query = partial(_links_sql, view, earlier)
     found = by_segment_with_neighbours(view.snapshot, query, reach_us, RETRY_WITHIN_US)
-    links = view.database.arrow(f"SELECT * EXCLUDE (segment) FROM {found} ORDER BY id")
+    links = view.database.arrow(f"FROM {found} ORDER BY id")
     first, depth = _runs(links["id"].to_numpy(), links["earlier_id"].to_numpy())
     links = links.append_column("attempts", pa.array(depth + 1))
     table.append(links.append_column("first_delay_s", links["earlier_delay_s"].take(first)))

@@ -148,7 +148,9 @@ class Traffic:
             "duration_us": view["end_us"] - view["time_us"],
             "logged": when(is_reported, _logged(view), UNKNOWN).cast("TINYINT"),
         }
-        counts = view.rolled_up_from(columns, f"{names}, count(*) AS requests")
+        counts = view.rolled_up_from(
+            columns, f"{names}, count(*) AS requests", adding={"requests": "sum"}
+        )
         subjects = database.table_of(
             "subjects",
             f"""

@@ -1,50 +1,57 @@
 """Running a query on only those segments for which its result is not saved."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-
-import numpy as np
-import pyarrow as pa
+from collections.abc import Callable, Mapping, Sequence
 
 from gateaudit.core.sql import FALSE, TRUE, Sql, Table, column, composed
 from gateaudit.store.dependencies import dependencies_of, digest
+from gateaudit.store.pieces import Pieces, adding_up
 from gateaudit.store.saved import UNTIL_A_CHANGE, Result, packed, unpacked
 from gateaudit.store.snapshot import Snapshot, arrived_between
 
 _MOST_ROWS = 1_000_000
 
+Adding = Mapping[str, str] | None
+"""For each aggregate, the function that joins its values. Give it where there may be many groups:
+their rows are then saved once for many segments, and not only for each."""
+
 
 def rolled_up(
-    snapshot: Snapshot, outputs: str, source: object, where: Sql = TRUE, without: Sequence[int] = ()
+    snapshot: Snapshot,
+    outputs: str,
+    source: object,
+    where: Sql = TRUE,
+    *,
+    adding: Adding = None,
 ) -> Sql:
     """A subquery of groups and their aggregates. A group may come many times, so add them up.
 
     `source` has `segment`. Nothing here may read `file` or `id`, which a later ingest can change.
-    `without` are segments to leave out.
     """
     if not snapshot.saved or where.is_always(False):
-        where &= ~in_segments(without)
         return composed([f"(SELECT {outputs} FROM {source} WHERE ", where, " GROUP BY ALL)"])
 
     def query(wanted: Sql) -> str:
         return f"SELECT segment, {outputs} FROM {source} WHERE {wanted & where} GROUP BY ALL"
 
-    every = dict(enumerate(dependencies_of(snapshot).of(query(TRUE))))
-    digests = {number: every[number] for number in every.keys() - without}
-    table = _by_segment(snapshot, digests, lambda numbers: query(in_segments(numbers)))
-    return composed(["(SELECT * EXCLUDE (segment) FROM ", table, ")"])
+    digests = dict(enumerate(dependencies_of(snapshot).of(query(TRUE))))
+    table = _by_segment(snapshot, digests, lambda numbers: query(in_segments(numbers)), adding)
+    return composed(["(FROM ", table, ")"])
 
 
 def by_segment_with_neighbours(
-    snapshot: Snapshot, query: Callable[[Sql], str], back_us: int, ahead_us: int
+    snapshot: Snapshot,
+    query: Callable[[Sql], str],
+    back_us: int,
+    ahead_us: int,
+    adding: Adding = None,
 ) -> Table | str:
-    """For rows, with their `segment`, that also rest on the requests so long before and after.
+    """For rows that also rest on the requests so long before and after.
 
-    `query` must read only the requests that meet the condition that it is given.
+    `query` gives each a `segment`, and must read only the requests that meet its condition.
     """
     if not snapshot.saved:
-        return f"({query(TRUE)})"
+        return f"({_without_segment(query(TRUE))})"
     dependencies = dependencies_of(snapshot)
     own = dependencies.of(query(TRUE))
     spans = [each.span for each in snapshot.request_segments]
@@ -56,18 +63,28 @@ def by_segment_with_neighbours(
         until = max((reaches[each][1] for each in numbers), default=0)
         return f"FROM ({query(arrived_between(since, until))}) WHERE {in_segments(numbers)}"
 
-    return _by_segment(snapshot, digests, of_segments)
+    return _by_segment(snapshot, digests, of_segments, adding)
 
 
 def _by_segment(
-    snapshot: Snapshot, digests: Mapping[int, str], query: Callable[[Sequence[int]], str]
+    snapshot: Snapshot,
+    digests: Mapping[int, str],
+    query: Callable[[Sequence[int]], str],
+    adding: Adding,
 ) -> Table:
-    pieces = Pieces(snapshot, {"": digests})
-    segments = sorted(pieces.missing.get("", ()))
-    table = snapshot.database.table_of("rolled_up", query(segments))
-    pieces.keep([""], segments, [table])
-    pieces.add_saved([table])
+    pieces = Pieces(snapshot, {"": digests}, [None if adding is None else adding_up(adding)])
+    if segments := sorted(pieces.missing.get("", ())):
+        pieces.keep([""], segments, [f"({query(segments)})"])
+    [tables] = pieces.tables()
+    if (first := next(tables, None)) is None:
+        return snapshot.database.table_of("rolled_up", _without_segment(query([])))
+    table = snapshot.database.table_of("rolled_up", first[:0])
+    table.extend(itertools.chain([first], tables))
     return table
+
+
+def _without_segment(query: str) -> str:
+    return f"SELECT * EXCLUDE (segment) FROM ({query})"
 
 
 def until_a_change(
@@ -93,62 +110,3 @@ def in_segments(numbers: Sequence[int]) -> Sql:
     segment, first, last = column("segment"), min(numbers), max(numbers)
     is_listed = TRUE if len(numbers) > last - first else segment.is_in(numbers)
     return segment.between(first, last) & is_listed
-
-
-class Pieces:
-    """What is saved of some named results. Each has rows in several tables, for each segment."""
-
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        digests: Mapping[str, Mapping[int, str]],
-        tables: int = 1,
-        name: str = "''",
-    ) -> None:
-        """`name` is the column that tells to which result a row belongs."""
-        assert snapshot.saved
-        self._snapshot, self._store, self._name = snapshot, snapshot.saved, name
-        self._keys = {
-            (result, number): [f"{each}-{table}" for table in range(tables)]
-            for result, own in digests.items()
-            for number, each in ((n, digest(result, e)) for n, e in own.items())
-        }
-        self._saved = self._store.fetch([key for each in self._keys.values() for key in each])
-        self.missing: dict[str, set[int]] = defaultdict(set)
-        """For each result that lacks any, the segments."""
-        for (result, number), keys in self._keys.items():
-            if not all(key in self._saved for key in keys):
-                self.missing[result].add(number)
-
-    def keep(self, names: Sequence[str], segments: Sequence[int], tables: Sequence[Table]) -> None:
-        """The tables have all rows of these results for these segments, and no others."""
-        wanted, results = list(itertools.product(names, segments)), []
-        for position, table in enumerate(tables if wanted else ()):
-            contents = dict(self._split(table))
-            for name, number in wanted:
-                owner = self._snapshot.request_segments[number].name
-                key = self._keys[name, number][position]
-                results.append(Result(key, owner, contents.get((name, number), b"")))
-        self._store.keep(results)
-        for each in wanted:
-            del self._keys[each]
-
-    def _split(self, table: Table) -> Iterator[tuple[tuple[str, int], bytes]]:
-        query = f"SELECT {self._name} AS piece, * FROM {table} ORDER BY piece, segment"
-        runs = (run for batch in self._snapshot.database.stream(query) for run in _runs(batch))
-        for piece, own in itertools.groupby(runs, lambda each: each[0]):
-            rows = pa.Table.from_batches(batch for _, batch in own)
-            yield piece, packed(rows.drop_columns(["piece", "segment"]))
-
-    def add_saved(self, tables: Sequence[Table]) -> None:
-        """The rows of all that has not just been kept. They come without their `segment`."""
-        for position, table in enumerate(tables):
-            contents = (self._saved[each[position]] for each in self._keys.values())
-            table.extend(map(unpacked, filter(None, contents)))
-
-
-def _runs(batch: pa.RecordBatch) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
-    names, segments = batch["piece"].dictionary_encode().indices, batch["segment"].to_numpy()
-    changes = (np.diff(names.to_numpy()) != 0) | (np.diff(segments) != 0)
-    for start, end in itertools.pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(batch)]):
-        yield (batch["piece"][start].as_py(), int(segments[start])), batch[start:end]

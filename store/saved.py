@@ -4,7 +4,6 @@ So no failure here is an error: what cannot be read is worked out again, and wha
 is not kept. SQLite makes that safe under a kill, and with several writers.
 """
 
-import json
 import sqlite3
 import time
 import zlib
@@ -15,11 +14,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gateaudit.store.manifest import Manifest
+from gateaudit.store.manifest import Manifest, Segment
 
 FILE = "results.sqlite"
 UNTIL_A_CHANGE, UNTIL_AN_ERASURE = "change", "erasure"
-"""In place of a segment's name: how long a result that rests on many segments is kept."""
+"""In place of segments: how long a result that rests on many segments is kept."""
 LEAST_ROOM_BYTES = 64 << 20
 """The results may take this much, or twice as much as the segments if that is more."""
 
@@ -37,8 +36,13 @@ class Result(NamedTuple):
     key: str
     """A digest of all that it depends on."""
     owner: str
-    """It is deleted with this segment."""
+    """See `owned_by`."""
     content: bytes
+
+
+def owned_by(segments: Iterable[Segment]) -> str:
+    """Such a result is deleted with any one of them."""
+    return " ".join(each.name for each in segments)
 
 
 def packed(table: pa.Table) -> bytes:
@@ -79,6 +83,8 @@ class SavedResults:
         if not rows:
             return
         with self._failing_quietly(), self._opened(create=True) as database:
+            # What a power cut spoils is worked out again, so this need not wait for the disk.
+            database.execute("PRAGMA synchronous = OFF")
             database.execute("BEGIN IMMEDIATE")
             # An older reader's results may show what has been masked or pruned since.
             if _pragma(database, "user_version") <= self._manifest.generation:
@@ -103,13 +109,13 @@ class SavedResults:
         """Before the manifest is written. `erasing` is for a change that masks or prunes."""
         if not erasing and not self._path.exists():
             return
-        owners = [e.name for e in self._manifest.segments] + [UNTIL_AN_ERASURE] * (not erasing)
+        lasting = {e.name for e in self._manifest.segments}.union(
+            [UNTIL_AN_ERASURE] * (not erasing)
+        )
         try:
             with self._opened(create=True) as database:
-                database.execute(
-                    "DELETE FROM results WHERE owner NOT IN (SELECT value FROM json_each(?))",
-                    [json.dumps(owners)],
-                )
+                database.create_function("lasts", 1, lambda e: lasting.issuperset(str(e).split()))
+                database.execute("DELETE FROM results WHERE NOT lasts(owner)")
                 if erasing:
                     database.execute(f"PRAGMA user_version = {self._manifest.generation}")
         except (sqlite3.Error, UnicodeDecodeError):

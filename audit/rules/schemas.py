@@ -90,7 +90,9 @@ def _verdicts(view: View, traits: dict[str, Sql], key: Sql) -> Table:
     api, rows = api_of(view), []
     comparison = Comparison(api.schemas, _hiding(view))
     is_answered = column("number").is_not_null() & column("status").is_not_null()
-    kinds = view.rolled_up_from(traits | {"key": key}, ", ".join([*traits, "key"]), is_answered)
+    kinds = view.rolled_up_from(
+        traits | {"key": key}, ", ".join([*traits, "key"]), is_answered, adding={}
+    )
     for batch in view.database.stream(f"SELECT DISTINCT * FROM {kinds}"):
         for kind in batch.to_pylist():
             if found := _faults(comparison, api.operations[kind["number"]], kind):

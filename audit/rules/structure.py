@@ -53,6 +53,7 @@ class SchemaBreaking(Rule):
             count(*) FILTER (status IN (404, 405, 410, 501)) AS missing,
             min(time_us) AS first_us, max(time_us) FILTER ({_SUCCESS}) AS last_served_us""",
             is_own := self._is_judged(view),
+            adding={"served": "sum", "missing": "sum", "first_us": "min", "last_served_us": "max"},
         )
         routes = _table(database, earlier.routes, method="VARCHAR", route="VARCHAR")
         history = database.table_of(
@@ -243,6 +244,7 @@ def shapes_of(view: View, condition: Sql, endpoint: Sql = _ENDPOINT) -> Sql:
         f"{endpoint} AS endpoint, response_shape AS shape, count(*) AS responses, "
         "min(time_us) AS since_us, max(time_us) AS until_us",
         condition & _SERVED,
+        adding={"responses": "sum", "since_us": "min", "until_us": "max"},
     )
 
 

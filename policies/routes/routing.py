@@ -41,7 +41,8 @@ def _learn(snapshot: Snapshot) -> list[str]:
         is_served = (whole["status"].between(200, 299) | whole["status"].eq(304)).is_not_false()
         keys = whole["response_keys"]
         shape = when(keys.is_not_null(), sql("hash({})", keys))
-        served = rolled_up(whole, f"route, method, min({shape}) AS shape", "traffic", is_served)
+        outputs = f"route, method, min({shape}) AS shape"
+        served = rolled_up(whole, outputs, "traffic", is_served, adding={"shape": "min"})
         rows = whole.database.arrow(
             f"""
             SELECT route, method, min(shape) FROM {served} WHERE route IS NOT NULL
@@ -99,7 +100,7 @@ class _Router:
         )
         likeness = mapped(column("own_route").split("/"), lambda each: when(words, each, _ANY_WORD))
         outputs = f"coalesce(method, '') AS own_method, {own} AS own_route"
-        stored = rolled_up(self._snapshot, outputs, "traffic")
+        stored = rolled_up(self._snapshot, outputs, "traffic", adding={})
         routes = database.table_of(
             "own_routes",
             f"""

@@ -40,7 +40,8 @@ def outcome_counts(view: View) -> str:
 
 def counted_by(view: View, **groups: Value) -> Sql:
     """A subquery with the columns of `outcome_counts` for each group."""
-    parts = view.rolled_up(_named(groups) + outcome_counts(view))
+    adding = dict.fromkeys(("requests", *outcomes(view), "bytes"), "sum")
+    parts = view.rolled_up(_named(groups) + outcome_counts(view), adding=adding)
     sums = [f"coalesce(sum({e}), 0)::BIGINT AS {e}" for e in ("requests", *outcomes(view))]
     outputs = ", ".join([*groups, *sums, "sum(bytes)::BIGINT AS bytes"])
     return composed([f"(SELECT {outputs} FROM ", parts, " GROUP BY ALL)"])
@@ -52,7 +53,8 @@ def latency_by(view: View, where: Sql = TRUE, **groups: Value) -> Sql:
     digits = literal(3) - call("floor", call("log10", duration + 1e-6)).cast("INTEGER")
     rounded = call("round", duration, digits).cast("DOUBLE")
     outputs = f"{_named(groups)}{rounded} AS ms, count(*) AS requests"
-    parts, names = view.rolled_up(outputs, where & duration.is_not_null()), _named(groups, "{0}, ")
+    parts = view.rolled_up(outputs, where & duration.is_not_null(), adding={"requests": "sum"})
+    names = _named(groups, "{0}, ")
     own = f"PARTITION BY {names}NULL"
     return composed(
         [

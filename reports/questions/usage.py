@@ -119,7 +119,9 @@ class Usage:
 
         if (self._traffic.reported <= limited_subjects(self._traffic, self._bindings)).all():
             return f"({query(FALSE)})"
-        return by_segment_with_neighbours(self._view.snapshot, query, MINUTE, MINUTE)
+        return by_segment_with_neighbours(
+            self._view.snapshot, query, MINUTE, MINUTE, {"requests": "max"}
+        )
 
     def _caller_table(self) -> Table:
         view, limited, minutes = self._view, self._peaks(), self._busiest_minutes()
@@ -127,7 +129,8 @@ class Usage:
         names = list_of(each.name for each in view.policy.active_limits).cast("VARCHAR[]")
         parts = view.rolled_up(
             f"name, time_us // {width} AS bucket, count(*) AS requests, max(tier) AS tier, "
-            f"count(*) FILTER ({view.refused}) AS refused"
+            f"count(*) FILTER ({view.refused}) AS refused",
+            adding={"requests": "sum", "tier": "max", "refused": "sum"},
         )
         query = f"""
             WITH peaks AS (

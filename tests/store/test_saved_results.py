@@ -25,7 +25,7 @@ from gateaudit.policies.view import View
 from gateaudit.replay import chapters, limiter
 from gateaudit.reports.questions.traffic import timeline, totals
 from gateaudit.reports.questions.usage import Usage
-from gateaudit.store import saved, snapshot, transaction
+from gateaudit.store import pieces, saved, snapshot, transaction
 from gateaudit.store.snapshot import Snapshot
 from tests.helpers import CASES, ROOT, START, arrivals, cli, native, text_of_store, write
 from tests.replay.test_replay import EVERY_ALGORITHM
@@ -39,6 +39,7 @@ LEAKS = "rules: {leak.field: {fields: [sign_url]}}\n"
 @pytest.fixture(autouse=True)
 def even_a_small_store_saves(monkeypatch):
     monkeypatch.setattr(snapshot, "SAVES_FROM_ROWS", 1)
+    monkeypatch.setattr(pieces, "_MERGE_FROM_ROWS", 1)
     monkeypatch.setattr(chapters, "CHAPTER_US", 10 * SECOND)
     monkeypatch.setattr(transaction, "MOST_SMALL_SEGMENTS", 100)
 
