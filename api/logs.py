@@ -250,7 +250,7 @@ class Logs:
         self, policy: PolicyLike | None = None, *, status: int | None = None
     ) -> InferenceResult:
         """The limits that the gateway really enforced, and how they differ from the policy's."""
-        snapshot = self._snapshot.everyone
+        snapshot = self._snapshot
         found = infer(snapshot, load_policy(), self._edited(policy), status and int(status))
         return InferenceResult.of(snapshot, found)
 

@@ -1,5 +1,6 @@
 """`gateaudit history`"""
 
+from gateaudit.cli.choosing import CallerName
 from gateaudit.cli.options import Format, LogOptions, PolicyName, with_shared_options
 from gateaudit.cli.output import Verbose, show
 
@@ -8,6 +9,7 @@ from gateaudit.cli.output import Verbose, show
 def history(
     source: LogOptions,
     policy: PolicyName = "default",
+    caller: CallerName = None,
     verbose: Verbose = False,
     form: Format = "text",
 ) -> None:
@@ -20,6 +22,6 @@ def history(
     from gateaudit.reports.history import history_document, history_of
 
     loaded = load_policy(policy, source.openapi)
-    with opened(source, [loaded]) as (snapshot, _):
+    with opened(source, [loaded], caller=caller) as (snapshot, _):
         result = history_of(snapshot, loaded)
         show(form, lambda: history_document(result, verbose=verbose), lambda: result)

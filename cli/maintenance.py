@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from gateaudit.cli.options import Narrowing, StoreFolder, finish, with_shared_options
+from gateaudit.cli.choosing import CallerName, caller_given
+from gateaudit.cli.options import Narrowing, PolicyName, StoreFolder, finish, with_shared_options
 from gateaudit.cli.output import emit, note
 from gateaudit.core.errors import InputError
 from gateaudit.policies.default_file import default_policy
@@ -21,20 +22,30 @@ def export(
     narrowing: Narrowing,
     file: Annotated[Path, typer.Argument(metavar="F.duckdb", help="The database to write.")],
     store: StoreFolder = DEFAULT_STORE,
+    caller: CallerName = None,
+    policy: PolicyName = "default",
 ) -> None:
     """Write a store as one DuckDB file.
 
     Example: gateaudit export march.duckdb --since 2026-03-01 --until 2026-04-01
     """
+    from gateaudit.audit.choosing import of_caller
+    from gateaudit.audit.loading import load_policy
+    from gateaudit.audit.opening import store_for
     from gateaudit.cli.destinations import check_writable
     from gateaudit.cli.reading import range_of
-    from gateaudit.ingest.upkeep import up_to_date
     from gateaudit.store.export import export as run_export
+    from gateaudit.store.health import health_of
+    from gateaudit.store.snapshot import Snapshot
 
-    check_writable([file], [], store)
-    requests, damage = run_export(up_to_date(store, notify=note), file, range_of(narrowing))
-    emit(f"Exported {counted(requests, 'request')}\n")
-    finish(damage)
+    loaded, caller = load_policy(policy), caller_given(caller, ())
+    check_writable([file], list(map(Path, loaded.files)), store)
+    with Snapshot(store_for([loaded], store, note), range_of(narrowing)) as everyone:
+        snapshot = of_caller(everyone, loaded, caller)
+        run_export(snapshot, file)
+        whose = f" {printable(snapshot.chosen.label)}" if snapshot.chosen else ""
+        emit(f"Exported {counted(snapshot.requests, 'request')}{whose}\n")
+        finish(health_of(snapshot).damage)
 
 
 def prune(

@@ -53,7 +53,8 @@ class _HasJson(Protocol):
 
 def show(form: str, document: Callable[[], Document], result: Callable[[], _HasJson]) -> None:
     blocks = [] if form == "json" else list(document())
-    _on_screen[:] = [each.text for each in blocks if isinstance(each, Item) and _streams_meet()]
+    items = [each for each in blocks if isinstance(each, Item)] if _streams_meet() else []
+    _on_screen[:] = [text for each in items for text in (each.text, *each.stands_for)]
     if form == "json":
         emit(result().to_json())
     elif form == "markdown":

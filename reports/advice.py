@@ -11,10 +11,14 @@ from gateaudit.replay.whatif.inference.guesses import Guess
 from gateaudit.replay.whatif.outliers import peak_period_us
 from gateaudit.replay.whatif.recommend import FITTED_SHARE, Advice, Outcome, Recommendation
 from gateaudit.replay.whatif.sweep import Candidate
-from gateaudit.reports.document import Block, Heading, Item, Percent, Table, counted
-from gateaudit.reports.simulation import SHOWN_ROWS, agreement_line
+from gateaudit.reports.document import Block, Heading, Item, Percent, Table, counted, first_to_fit
+from gateaudit.reports.simulation import SHOWN_ROWS, agreement_line, left_out
 from gateaudit.reports.store import extent_line, problem_blocks
+from gateaudit.reports.wording import listing
 from gateaudit.store.snapshot import Snapshot
+
+_MOST_LIMITS, _MOST_NAMED = 18, 6
+_CAPPED = "Capped by today's limit, so their real demand is unknown"
 
 
 def _curve(heading: str, points: Sequence[tuple[object, Candidate | Outcome]]) -> Table:
@@ -48,17 +52,25 @@ def outcome_line(outcome: Outcome) -> str:
 
 def recommendation_document(
     snapshot: Snapshot, recommendation: Recommendation, *, verbose: bool = False
-) -> Iterator[Block]:
-    in_full = verbose or len(recommendation.advice) == 1
+) -> list[Block]:
     target = recommendation.target
     goals = [
         f"{share * 100:g}% of {noun}" for noun, share in vars(target).items() if share is not None
     ]
-    yield f"The lowest limits that refuse at most {' and '.join(goals)}, on {extent_line(snapshot)}"
+    title = f"The lowest limits that refuse at most {' and '.join(goals)}"
+    forms = [_sections(recommendation, in_full=True)] * (verbose or not recommendation.advice[1:])
+    if not verbose:
+        forms += [_sections(recommendation, in_full=False), _overview(recommendation)]
+    return first_to_fit([f"{title}, on {extent_line(snapshot)}", *each] for each in forms)
+
+
+def _sections(recommendation: Recommendation, *, in_full: bool) -> Iterator[Block]:
     for advice in recommendation.advice:
-        yield from _advice_blocks(advice, recommendation, in_full)
+        if advice.applied or in_full:
+            yield from _advice_blocks(advice, recommendation, in_full)
+    yield from _kept(recommendation)
     if recommendation.capped:
-        yield Heading("Capped by today's limit, so their real demand is unknown")
+        yield Heading(_CAPPED)
         yield Table.of(
             recommendation.capped[:SHOWN_ROWS],
             caller="caller or key",
@@ -66,6 +78,52 @@ def recommendation_document(
         )
     if not in_full:
         yield from ("", "--verbose or --limit NAME shows what other values would refuse.")
+
+
+def _kept(recommendation: Recommendation) -> Iterator[Block]:
+    if names := [each.limit.name for each in recommendation.advice if not each.applied]:
+        text = f"Left unchanged, since the traffic barely uses {'them' if names[1:] else 'it'}"
+        yield from ("", f"{text}: {listing(names, _MOST_NAMED)}. --limit NAME tunes one anyway.")
+
+
+def _overview(recommendation: Recommendation) -> Iterator[Block]:
+    """A row for each limit, and a line for each thing to know before using them."""
+    advice = [each for each in recommendation.advice if each.applied]
+    rows = [
+        (
+            each.limit.name,
+            each.outcome.requests,
+            each.today and _numbers(each.today),
+            each.today_outcome and each.today_outcome.limited,
+            _numbers(each.limit),
+            each.outcome.limited,
+        )
+        for each in advice[:_MOST_LIMITS]
+    ]
+    header = ("limit", "requests", "today", "refuses", "recommended", "refuses")
+    yield from ("", Table(header, rows).narrowed())
+    yield from left_out(len(advice), _MOST_LIMITS)
+    yield from _kept(recommendation)
+    outliers = {row["caller"]: bool(row["override"]) for e in advice for row in e.outliers}
+    target = recommendation.target
+    named = {
+        "Outliers, not counted above, that get an override": [k for k, e in outliers.items() if e],
+        "Outliers, not counted above, whose requests fail": [
+            name for name, has_override in outliers.items() if not has_override
+        ],
+        f"Fitted on the first {FITTED_SHARE:.0%} of the time, these miss the target on the rest": [
+            each.limit.name for each in advice if each.later and not each.later.meets(target)
+        ],
+        _CAPPED: [row["caller"] for row in recommendation.capped],
+    }
+    yield from [""] * any(named.values())
+    yield from (Item("-", f"{k}: {listing(e, _MOST_NAMED)}") for k, e in named.items() if e)
+    yield from ("", "--verbose or --limit NAME gives the reasons, and what other values would do.")
+
+
+def _numbers(limit: Limit) -> str:
+    burst = "" if limit.burst is None else f", burst {limit.burst}"
+    return f"{limit.rate}{burst}" if limit.rate else f"{limit.quota} at once"
 
 
 def _advice_blocks(
@@ -120,11 +178,10 @@ def inference_document(snapshot: Snapshot, inference: Inference) -> Iterator[Blo
         yield agreement_line(inference.best.agreement)
     if inference.runners_up:
         yield Heading("Runners-up" if inference.best else "Nothing fits. The closest guesses")
-        rows = [
-            (_described(g), Percent(g.agreement.share or 0), g.agreement.missed, g.agreement.extra)
-            for g in inference.runners_up
-        ]
-        yield Table(("limits", "agreement", "missed", "extra"), rows)
+        for guess in inference.runners_up:
+            fit = guess.agreement
+            errors = f"misses {fit.missed:,}, adds {fit.extra:,}"
+            yield Item(str(Percent(fit.share or 0)), f"{_described(guess)} ({errors})")
     if inference.declared:
         yield Heading("Declared")
         yield agreement_line(inference.declared)
@@ -135,8 +192,9 @@ def inference_document(snapshot: Snapshot, inference: Inference) -> Iterator[Blo
     yield from problem_blocks(inference.notes, "Notes")
 
 
-def inferred_yaml(best: Guess, runners_up: Sequence[Guess]) -> str:
+def inferred_yaml(best: Guess, runners_up: Sequence[Guess], notes: Sequence[str] = ()) -> str:
     comments = [f"Inferred from a log. {agreement_line(best.agreement)}."]
+    comments += [f"Note: {each}." for each in notes]
     comments += [
         f"Runner-up at {Percent(g.agreement.share or 0)}: {_described(g)}" for g in runners_up
     ]

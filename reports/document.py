@@ -3,17 +3,20 @@
 import re
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from gateaudit.reports.escaping import markdown, printable
+from gateaudit.reports.wording import shortened
 
 WIDTH = 100
 """Prose is wrapped to this. Tables and single words are never broken."""
 
 _SCREEN_LINES = 38
 """A terminal of 40 lines also has the prompt, and may have a note."""
+
+_LEAST_NAME = 20
 
 _COLOURS = {
     "error": 31,
@@ -39,6 +42,8 @@ class Item:
     details: Sequence[str] = ()
     command: str = ""
     """For a shell, already quoted."""
+    stands_for: Sequence[str] = ()
+    """The longer texts that it sums up."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,13 @@ class Table:
     def of(rows: Iterable[Mapping[str, Any]], **columns: str) -> "Table":
         """`columns` maps each key of the rows to its heading."""
         return Table(list(columns.values()), [[row[key] for key in columns] for row in rows])
+
+    def narrowed(self) -> "Table":
+        """With the names in its first column shortened, so that its lines fit."""
+        columns = list(zip(self.header, *self.rows, strict=True))[1:]
+        taken = 2 + sum(2 + max(len(printable(cell(e))) for e in column) for column in columns)
+        room = max(WIDTH - taken, _LEAST_NAME)
+        return replace(self, rows=[[shortened(name, room), *rest] for name, *rest in self.rows])
 
 
 @dataclass(frozen=True)

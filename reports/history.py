@@ -22,7 +22,7 @@ _MOST_SHOWN = 16
 
 def history_of(snapshot: Snapshot, policy: Policy) -> HistoryResult:
     """As the last audit left it. The words come from an audit that is not remembered."""
-    require_history(snapshot)
+    require_history(snapshot.everyone)
     entries, rules = read_history(snapshot.folder).findings, rules_of(policy)
     found = found_by_fingerprint(audit(snapshot, policy)) if entries else {}
     listed = [
@@ -40,18 +40,20 @@ def history_of(snapshot: Snapshot, policy: Policy) -> HistoryResult:
         )
         for name, each in entries.items()
         if snapshot.time_range.touches(each.first_us, each.last_us)
+        if name in found or not snapshot.chosen
     ]
     listed.sort(key=lambda e: (_ORDER.index(e.state), -e.last_seen.timestamp(), e.fingerprint))
-    return HistoryResult(findings=listed)
+    return HistoryResult(findings=listed, narrowed_to=snapshot.chosen and snapshot.chosen.caller)
 
 
 def history_document(history: HistoryResult, *, verbose: bool = False) -> Iterator[Block]:
+    whose = f" in requests from {history.narrowed_to}" if history.narrowed_to else ""
     if not history.findings:
-        yield "This store remembers no finding. Each `gateaudit audit` of it adds those it shows."
+        yield f"This store remembers no finding{whose}. Each `gateaudit audit` adds those it shows."
         return
     states = Counter(each.state for each in history.findings)
     counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
-    yield Heading(f"{counted(len(history.findings), 'finding')}: {counts}")
+    yield Heading(f"{counted(len(history.findings), 'finding')}{whose}: {counts}")
     shown = history.findings[: None if verbose else _MOST_SHOWN]
     for each in shown:
         details = [

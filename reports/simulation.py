@@ -1,18 +1,39 @@
 """A replay, with its plan, forecast or explanation, as a document for people."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gateaudit.core.sql import Row
 from gateaudit.replay.whatif.explain import Explanation
 from gateaudit.replay.whatif.plan import Plan
 from gateaudit.replay.whatif.simulate import Agreement
 from gateaudit.replay.whatif.study import Study
-from gateaudit.reports.document import Block, Heading, Item, Percent, Table, cell, counted
+from gateaudit.reports.document import (
+    Block,
+    Heading,
+    Item,
+    Percent,
+    Table,
+    cell,
+    counted,
+    first_to_fit,
+)
 from gateaudit.reports.store import extent_line, problem_blocks
 
 SHOWN_ROWS = 10
-_BRIEF_ROWS = 5
+
+
+class _Depth(NamedTuple):
+    rows: int
+    """Of each table of callers or routes."""
+    limits: int | None = None
+    """The most rows of limits, and of changes to them."""
+    forecast_details: bool = True
+    """Its callers, and its assumptions in full."""
+
+
+_ALL = _Depth(SHOWN_ROWS)
+_BRIEF = [_Depth(5), _Depth(3, 12), _Depth(5, 12, False), _Depth(3, 6, False), _Depth(1, 3, False)]
 
 
 def client_name(row: Row) -> str:
@@ -27,12 +48,14 @@ def agreement_line(agreement: Agreement) -> str:
     )
 
 
-def simulation_document(study: Study, *, verbose: bool = False) -> Iterator[Block]:
-    simulation = study.simulation
+def simulation_document(study: Study, *, verbose: bool = False) -> list[Block]:
     if study.explanation:
-        yield from explanation_blocks(study.explanation)
-        yield from problem_blocks(study.problems)
-        return
+        return [*explanation_blocks(study.explanation), *problem_blocks(study.problems)]
+    return first_to_fit(_blocks(study, each) for each in ([_ALL] if verbose else _BRIEF))
+
+
+def _blocks(study: Study, depth: _Depth) -> Iterator[Block]:
+    simulation = study.simulation
     yield f"Replay of {extent_line(simulation.snapshot)}, under {simulation.policy.name}"
     yield from problem_blocks(study.breaches, "Over budget")
     yield from problem_blocks(study.problems)
@@ -57,25 +80,33 @@ def simulation_document(study: Study, *, verbose: bool = False) -> Iterator[Bloc
             f"{simulation.unchecked:,} not replayed, as their caller, "
             "address or duration is unknown"
         )
-    most = SHOWN_ROWS if verbose else _BRIEF_ROWS
     if study.plan:
-        yield from _plan_blocks(study.plan, most)
-    if verbose or not (study.plan and study.forecast):
-        yield from _breakdowns(study, verbose)
-    yield from forecast_blocks(study)
+        yield from _plan_blocks(study.plan, depth)
+    if depth is _ALL or not (study.plan and study.forecast):
+        yield from _breakdowns(study, depth)
+    yield from _forecast_blocks(study, depth)
 
 
-def _breakdowns(study: Study, verbose: bool) -> Iterator[Block]:
-    simulation, most = study.simulation, SHOWN_ROWS if verbose else _BRIEF_ROWS
-    limits = simulation.by_limit()
+def left_out(count: int, most: int | None) -> Iterator[Block]:
+    if most is not None and count > most:
+        yield Item("…", f"and {count - most:,} more; --verbose lists them")
+
+
+def _breakdowns(study: Study, depth: _Depth) -> Iterator[Block]:
+    simulation, most, verbose = study.simulation, depth.rows, depth is _ALL
+    every = simulation.by_limit()
+    limits = [each for each in every if each["requests"] or verbose] or every
+    if depth.limits and limits[depth.limits :]:
+        limits = sorted(limits, key=lambda each: -each["limited"])
     yield Heading("By limit")
     yield Table.of(
-        [each for each in limits if each["requests"] or verbose] or limits,
+        limits[: depth.limits],
         limit="limit",
         settings="settings",
         requests="requests",
         limited="refused",
     )
+    yield from left_out(len(limits), depth.limits)
     # A plan and a forecast list the callers that matter themselves.
     is_told = not verbose and (study.plan or study.forecast)
     if not simulation.limited + simulation.delayed or is_told:
@@ -97,7 +128,7 @@ def _breakdowns(study: Study, verbose: bool) -> Iterator[Block]:
         yield Table.of(simulation.by_time(12), time="from (UTC)", **counts)
 
 
-def forecast_blocks(study: Study) -> Iterator[Block]:
+def _forecast_blocks(study: Study, depth: _Depth) -> Iterator[Block]:
     if (forecast := study.forecast) is None:
         return
     yield Heading("Forecast, with clients reacting")
@@ -120,7 +151,11 @@ def forecast_blocks(study: Study) -> Iterator[Block]:
         ("", "refused", "failed", "left waiting", "median wait (s)", "p95 wait (s)", "extra load"),
         rows,
     )
-    worst = study.clients.sort_by([("forecast_limited", "descending")])[:SHOWN_ROWS].to_pylist()
+    if not depth.forecast_details:
+        assumptions = counted(len(forecast.assumptions), "assumption")
+        yield f"It rests on {assumptions}. --verbose lists them, and what each caller does."
+        return
+    worst = study.clients.sort_by([("forecast_limited", "descending")])[: depth.rows].to_pylist()
     yield ""
     yield Table(
         ("caller", "behaviour", "plain replay", "forecast"),
@@ -138,24 +173,25 @@ def forecast_blocks(study: Study) -> Iterator[Block]:
     yield from problem_blocks(forecast.assumptions, "Assumptions")
 
 
-def _plan_blocks(plan: Plan, most: int) -> Iterator[Block]:
+def _plan_blocks(plan: Plan, depth: _Depth) -> Iterator[Block]:
     yield Heading(f"Plan against {plan.against}")
-    for change in plan.changes:
+    for change in plan.changes[: depth.limits]:
         sign = "~" if change.before and change.after else "+" if change.after else "-"
         yield Item(
             sign, f"{change.limit}: {' → '.join(filter(None, (change.before, change.after)))}"
         )
+    yield from left_out(len(plan.changes), depth.limits)
     yield (
         f"Plan: {plan.newly_refused:,} newly refused, {plan.newly_admitted:,} newly admitted, "
         f"{counted(plan.newly_limited_callers, 'caller')} refused for the first time "
         f"({plan.limited_before:,} → {plan.limited_after:,} refusals)"
     )
-    listed = plan.most_affected[:most]
+    listed = plan.most_affected[: depth.rows]
     first_time = [] if all(each in listed for each in plan.first_time) else plan.first_time
     for heading, rows in (("Most affected", listed), ("Refused for the first time", first_time)):
         if rows:
             yield Heading(heading)
-            named = [row | {"name": client_name(row)} for row in rows[:most]]
+            named = [row | {"name": client_name(row)} for row in rows[: depth.rows]]
             yield Table.of(
                 named,
                 name="caller",

@@ -1,6 +1,6 @@
 """A summary as one screen for people."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -17,9 +17,9 @@ from gateaudit.reports.document import (
 )
 from gateaudit.reports.questions.notices import name_of
 from gateaudit.reports.results.base import Outcomes
-from gateaudit.reports.results.summary import SummaryResult
+from gateaudit.reports.results.summary import CallerTraffic, RouteTraffic, SummaryResult
 from gateaudit.reports.store import extent_line, problem_blocks
-from gateaudit.reports.wording import lapse, moment, shortened, size
+from gateaudit.reports.wording import lapse, moment, size
 from gateaudit.store.snapshot import Snapshot
 
 _MOST_ROWS, _LEAST_ROWS, _VERBOSE_ROWS = 7, 4, 25
@@ -27,6 +27,7 @@ _MOST_STATUSES = 6
 _LEVELS = " ▁▂▃▄▅▆▇█"
 
 Listed = TypeVar("Listed", bound=Outcomes)
+_Columns = dict[str, list[Any]]
 
 
 def summary_document(
@@ -111,21 +112,32 @@ def _leaders(
     return {e: name for name, ranked in rankings.items() for e in ranked if reasons.get(e) == name}
 
 
-def _counts(row: Outcomes) -> list[Any]:
-    return [row.requests, row.refused, row.client_errors, row.errors]
+def _counts(summary: SummaryResult, rows: Iterable[CallerTraffic | RouteTraffic]) -> _Columns:
+    """A column of what the whole log lacks would only take room."""
+    listed = list(rows)
+    columns: _Columns = {
+        "requests": [each.requests for each in listed],
+        "refused": [each.refused for each in listed] * bool(summary.refused),
+        "4xx": [each.client_errors for each in listed],
+        "5xx": [each.errors for each in listed],
+        "sent": [None if e.bytes is None else size(e.bytes) for e in listed] * bool(summary.bytes),
+    }
+    return {name: each for name, each in columns.items() if each}
+
+
+def _table(columns: _Columns) -> Table:
+    right = {n for n, name in enumerate(columns) if name in ("sent", "median", "p95")}
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), right).narrowed()
 
 
 def _callers(summary: SummaryResult, most: int) -> Table:
     leaders = _leaders(
         summary.callers, most, {"busy": lambda e: e.requests, "refused": lambda e: e.refused}
     )
-    rows = [
-        [shortened(row.caller, 39), *_counts(row), None if row.bytes is None else size(row.bytes)]
-        for row in sorted(leaders, key=lambda each: -each.requests)
-    ]
+    listed = sorted(leaders, key=lambda each: -each.requests)
     noun = "callers" if summary.caller_count else "addresses"
     heading = f"Busiest and most refused {noun}" if summary.refused else f"Busiest {noun}"
-    return Table((heading, "requests", "refused", "4xx", "5xx", "sent"), rows, right={5})
+    return _table({heading: [each.caller for each in listed]} | _counts(summary, listed))
 
 
 def _routes(summary: SummaryResult, most: int) -> Table:
@@ -136,16 +148,16 @@ def _routes(summary: SummaryResult, most: int) -> Table:
             "busy": lambda each: each.requests,
             "failing": lambda each: 10 * each.errors + each.client_errors,
             "slow": lambda each: each.p95_ms or 0,
+            "heavy": lambda each: each.bytes or 0,
         },
     )
-    rows = [
-        [shortened(name_of(row), 38), reason, *_counts(row)]
-        + [None if ms is None else lapse(ms / 1000) for ms in (row.p50_ms, row.p95_ms)]
-        for row, reason in leaders.items()
-    ]
-    header = ["Routes", "", "requests", "refused", "4xx", "5xx", "median", "p95"]
-    columns = 8 if any(row[-1] for row in rows) else 6
-    return Table(header[:columns], [row[:columns] for row in rows], right={6, 7})
+    columns: _Columns = {"Routes": list(map(name_of, leaders)), "": list(leaders.values())}
+    columns |= _counts(summary, leaders)
+    if any(each.p95_ms is not None for each in leaders):
+        times = {"median": [e.p50_ms for e in leaders], "p95": [e.p95_ms for e in leaders]}
+        for name, own in times.items():
+            columns[name] = [None if ms is None else lapse(ms / 1000) for ms in own]
+    return _table(columns)
 
 
 def _notices(summary: SummaryResult, most: int) -> Iterator[Block]:

@@ -26,6 +26,7 @@ MOST_WRONG_SHARE = 0.25
 
 _USUAL_STATUSES = (429, 503)
 _RUNNERS_UP = 3
+_ONE_CALLER = "it fits this caller: others may be under another limit"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,47 @@ def infer(
     """Guesses are made by adding limits to `blank`, and compared with those of `declared`."""
     if declared:
         blank = blank.with_limits(identity=declared.identity)
+    found = _inferred(snapshot, blank, status)
+    if snapshot.chosen and found.refusals >= LEAST_REFUSALS:
+        found = _among_everyone(snapshot, found, _inferred(snapshot.everyone, blank, status))
+    return _beside_declared(snapshot, found, found.best, declared) if found.best else found
+
+
+def _among_everyone(chosen: Snapshot, own: Inference, shared: Inference) -> Inference:
+    """Others may have used up a caller's limit, so each guess is replayed with their requests."""
+    guesses = (e for found in (shared, own) for e in (found.best, *found.runners_up) if e)
+    policies = {each.policy.limits_key: each.policy for each in guesses}
+    judged = [Guess(each, simulate(chosen, each).agreement) for each in policies.values()]
+    ranked = sorted(judged, key=lambda each: each.agreement.errors)
+    # One caller cannot show whom else a limit counts, so what fits everyone wins a close call.
+    is_shared = bool(shared.best) and _fits(judged[0].agreement)
+    is_shared = is_shared and not _is_clearly_worse(judged[0].agreement, ranked[0].agreement)
+    best = judged[0] if is_shared else next(iter(ranked), None)
+    if best is None or not _fits(best.agreement):
+        note = "nothing fits: no limit that was tried explains this caller's refusals"
+        return Inference(own.refusals, None, ranked[:_RUNNERS_UP], notes=[note])
+    met = _without_idle_limits(chosen, best)
+    notes = shared.notes if is_shared else own.notes if own.best else []
+    notes = notes if is_shared and met is best else [_ONE_CALLER, *notes]
+    others = [each for each in ranked if each is not best and each.policy != met.policy]
+    return Inference(own.refusals, met, others[:_RUNNERS_UP], notes=notes)
+
+
+def _without_idle_limits(chosen: Snapshot, guess: Guess) -> Guess:
+    """Leaves out each limit that this caller's refusals do not need."""
+    for limit in () if guess.policy.callers else guess.policy.limits:
+        if others := [each for each in guess.policy.limits if each.name != limit.name]:
+            fewer = guess.policy.with_limits(*others)
+            if (agreement := simulate(chosen, fewer).agreement).errors <= guess.agreement.errors:
+                guess = Guess(fewer, agreement)
+    return guess
+
+
+def _is_clearly_worse(own: Agreement, other: Agreement) -> bool:
+    return own.errors > max(1.5 * other.errors, GOOD_ERROR_SHARE * own.observed)
+
+
+def _inferred(snapshot: Snapshot, blank: Policy, status: int | None) -> Inference:
     kinds = _kinds_of_refusal(snapshot, blank, status)
     enough = [(view, count) for view, count in kinds if count >= LEAST_REFUSALS]
     if not enough:
@@ -54,7 +96,7 @@ def infer(
     failures = []
     for view, count in enough:
         if (found := _searched(view, count)).best:
-            return _beside_declared(snapshot, found, found.best, declared)
+            return found
         failures.append(found)
     return failures[0]
 
@@ -141,11 +183,14 @@ def _beside_declared(
     if not declared or not declared.active_limits:
         return found
     stated = simulate(snapshot, declared).agreement
-    return replace(found, declared=stated, differences=list(_differences(declared, stated, best)))
+    differences = list(_differences(declared, stated, best, of_everyone=not snapshot.chosen))
+    return replace(found, declared=stated, differences=differences)
 
 
-def _differences(declared: Policy, stated: Agreement, best: Guess) -> Iterator[str]:
-    if stated.errors <= max(1.5 * best.agreement.errors, GOOD_ERROR_SHARE * stated.observed):
+def _differences(
+    declared: Policy, stated: Agreement, best: Guess, *, of_everyone: bool
+) -> Iterator[str]:
+    if not _is_clearly_worse(stated, best.agreement):
         return
     limits = declared.quota_limits
     for enforced in best.policy.limits:
@@ -170,7 +215,7 @@ def _differences(declared: Policy, stated: Agreement, best: Guess) -> Iterator[s
             yield text
     if best.policy.callers:
         yield f"{len(best.policy.callers):,} callers have another limit than the rest"
-    for each in limits:
+    for each in limits if of_everyone else ():
         if all(each.key != enforced.key for enforced in best.policy.limits):
             yield f"'{each.name}' is declared, but no refusal needs it"
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -29,6 +29,7 @@ FITTED_SHARE = 0.7
 MOST_SEGMENTS = 20
 _CURVE = (0.25, 0.5, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2, 3)
 _EXPECTED_PASSES = 50
+_BARELY_USED = 0.25
 
 Per = Literal["tier", "route"]
 
@@ -80,6 +81,8 @@ class Advice:
     """The answer from the first part of the log alone."""
     later: Outcome | None
     """What that answer does in the rest."""
+    applied: bool = True
+    """False if the recommended policy keeps today's limit, since the traffic barely uses it."""
 
 
 @dataclass(frozen=True)
@@ -105,13 +108,17 @@ def recommend(
     limit: str | None = None,
     per: Per | None = None,
 ) -> Recommendation:
-    """Tunes the policy's limits, or only `limit`. A policy without any gets a window a minute."""
+    """Tunes the policy's limits, or only `limit`. A policy without any gets a window a minute.
+
+    Among several, one that the traffic barely uses is a safety net, and stays unless it is named.
+    """
     target = target if target and target != Target() else Target(requests=0.01)
     if not snapshot.requests:
         raise InputError("there are no requests to recommend a limit from")
     is_in_force, policy = bool(policy.active_limits), with_a_limit(snapshot, policy)
     chosen = [policy.limit(limit)] if limit else list(policy.active_limits)
     chosen = [each for each in chosen if each.quota is not None]
+    spares_idle = len({each.setting for each in chosen}) > 1
     if per:
         policy, chosen = _split(snapshot, policy, chosen, per)
     advice = []
@@ -122,6 +129,9 @@ def recommend(
             continue
         if found := _Search(snapshot, policy, each, target).advice(is_in_force):
             tuned.add(each.setting)
+            if spares_idle and _is_barely_used(each, found):
+                advice.append(replace(found, applied=False))
+                continue
             advice.append(found)
             policy = policy.replacing(found.limit)
             alike = [own.name for own in policy.limits if own.setting == each.setting]
@@ -133,6 +143,15 @@ def recommend(
     if not advice:
         raise PolicyError(f"no limit of the policy {policy.name} applies to any of these requests")
     return Recommendation(target, policy, advice)
+
+
+def _is_barely_used(today: Limit, advice: Advice) -> bool:
+    def allowance(limit: Limit) -> float:
+        return limit.rate.per_second if limit.rate else limit.quota or 0
+
+    if advice.capped or (advice.today_outcome and advice.today_outcome.limited):
+        return False
+    return allowance(advice.with_outliers) < _BARELY_USED * allowance(today)
 
 
 def with_a_limit(snapshot: Snapshot, policy: Policy) -> Policy:

@@ -50,7 +50,10 @@ def summary(snapshot: Snapshot, policy: Policy, reading: Sequence[str] = ()) -> 
             "timeline": timeline(view, _BUCKETS, latency=False).to_pylist(),
             "callers": _leading(view, callers, "caller", ["requests", "refused"]),
             "routes": _leading(
-                view, routes, "route, method", ["requests", "errors", "client_errors", "p95_ms"]
+                view,
+                routes,
+                "route, method",
+                ["requests", "errors", "client_errors", "p95_ms", "bytes"],
             ),
             "notices": [],
         }

@@ -65,6 +65,8 @@ class LimitAdvice(Record):
     curve: list[QuotaOutcome]
     fitted_early: StatedLimit | None
     later: QuotaOutcome | None
+    applied: bool
+    """False if `policy` keeps today's limit, since the traffic barely uses it."""
 
 
 class CappedCaller(Record):

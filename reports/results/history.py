@@ -24,3 +24,5 @@ class RememberedFinding(Record):
 
 class HistoryResult(Result):
     findings: list[RememberedFinding]
+    narrowed_to: str | None = None
+    """The caller that the result is about, if it is about one."""

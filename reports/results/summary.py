@@ -51,5 +51,5 @@ class SummaryResult(Outcomes, LogResult):
     callers: list[CallerTraffic]
     """The busiest and the most refused, by requests."""
     routes: list[RouteTraffic]
-    """The busiest, the most failing and the slowest, by requests."""
+    """The busiest, the most failing, the slowest and those that send most, by requests."""
     notices: list[Notice]

@@ -1,5 +1,10 @@
 """A caller or a time narrows what is reported, never what a limiter or a rule has seen."""
 
+import random
+from collections import Counter
+from pathlib import Path
+
+import duckdb
 import pytest
 
 import gateaudit
@@ -70,3 +75,51 @@ def test_query_takes_logs_on_either_side_and_shows_a_policys_names():
     for words in ([sql, log], [log, sql]):
         rows = cli("query", *words, "--policy", policy, "--format", "json").json
         assert rows == [{"caller": "Acme", "caller_id": "k1", "route": "things"}]
+
+
+def refused_beyond(quotas, key_of):
+    """Ten minutes of three callers on two paths, under a fixed window for each key."""
+    rng, used, records = random.Random(1), Counter(), []
+    for second in range(600):
+        caller = rng.choice("abc")
+        record = {"at": second, "caller": caller, "path": "/find" if caller == "a" else "/get"}
+        used[key := (key_of(record), second // 60)] += 1
+        records.append(record | {"status": 429 if used[key] > quotas[key[0]] else 200})
+    return records
+
+
+def test_infer_finds_the_one_of_several_limits_that_a_caller_met():
+    records = refused_beyond({"/find": 5, "/get": 25}, lambda each: each["path"])
+    log = write("log", native(*records))
+    found = cli("infer", log, "--caller", "a", "-o", "own.yaml", "--format", "json").json
+    [limit] = found["limits"]
+    assert (limit["rate"], found["agreement"], found["narrowed_to"]) == ("5/minute", 1, "a")
+    assert found["observed_limited"] == sum(e["caller"] == "a" for e in records) - 50
+    assert "others may be under another limit" in Path("own.yaml").read_text("utf-8")
+
+
+def test_infer_does_not_take_a_callers_share_of_a_limit_for_the_limit():
+    records = refused_beyond({"all": 30}, lambda _: "all")
+    with gateaudit.open_logs(write("log", native(*records)), caller="a") as logs:
+        found = logs.infer()
+    [limit] = found.limits
+    assert (limit.key, str(limit.rate), found.agreement) == (("global",), "30/minute", 1)
+
+
+def test_export_and_history_have_only_one_callers_requests():
+    leaks = {"a": "sk_live_Zq81xK7vPw93mT5sbb"}
+    records = [
+        {"caller": f"k{n % 2}", "path": f"/{'xy'[n % 2]}", "response_body": leaks} for n in range(5)
+    ]
+    write("gateaudit.yaml", "callers: {k1: Acme}")
+    cli("ingest", write("log", native(*records) + "no request\n"))
+    assert cli("export", "acme.duckdb", "--caller", "Acme").out == "Exported 2 requests from Acme\n"
+    with duckdb.connect("acme.duckdb") as exported:
+        assert exported.sql("SELECT caller, path FROM requests").fetchall() == [("k1", "/y")] * 2
+        assert exported.sql("FROM rejects").fetchall() == []
+    assert cli("export", "nobody.duckdb", "--caller", "Acne").code == 2
+    assert not Path("nobody.duckdb").exists()
+    cli("audit")
+    assert len(cli("history", "--format", "json").json["findings"]) == 2
+    [own] = cli("history", "--caller", "Acme", "--format", "json").json["findings"]
+    assert own["finding"].endswith("GET /y")

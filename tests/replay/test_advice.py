@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gateaudit.audit.loading import load_policy
 from gateaudit.audit.opening import open_snapshot
 from gateaudit.replay.whatif import shares
 from gateaudit.replay.whatif.simulate import prepare
@@ -106,6 +107,27 @@ def test_recommend_shows_todays_limit_and_no_lower_one_in_its_table_meets_the_ta
         lower = [each for each in advice["curve"] if each["quota"] < advice["outcome"]["quota"]]
         assert all(each["limited"] > 0.01 * each["requests"] for each in lower)
     assert "Today's limit is 1/second" in cli("recommend", *SHOP, "--limit", "graphql").out
+
+
+def test_a_limit_that_the_traffic_barely_uses_stays_unless_it_is_named():
+    records = [
+        {"at": n, "client_ip": "192.0.2.1", "path": e} for n in range(120) for e in ("/a", "/up")
+    ]
+    limits = [
+        "{name: api, match: {path: /a}, key: ip, rate: 100/minute}",
+        "{name: health, match: {path: /up}, key: ip, rate: 1000/second}",
+    ]
+    both = write("log", native(*records)), "-p", write("p.yaml", f"limits: [{', '.join(limits)}]")
+
+    def written(*arguments):
+        found = report("recommend", *arguments, "--output", "new.yaml")
+        quotas = [each.quota for each in load_policy("new.yaml").limits]
+        return quotas, [each["applied"] for each in found["advice"]]
+
+    assert written(*both) == ([60, 1000], [True, False])
+    assert "barely uses it: health" in cli("recommend", *both).out
+    assert written(*both, "--limit", "health") == ([100, 1], [True])
+    assert written("log", "-p", write("one.yaml", f"limits: [{limits[1]}]")) == ([1], [True])
 
 
 def test_an_address_that_never_logs_in_is_named_and_loosens_nothing():

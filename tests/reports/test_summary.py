@@ -1,3 +1,4 @@
+import re
 import shlex
 import subprocess
 
@@ -88,3 +89,11 @@ def test_a_suggested_command_keeps_a_logs_text_as_one_argument():
 def test_a_log_without_statuses_has_nothing_served():
     report = summary_of(*steady(20, status=None))
     assert (report.served, report.statuses) == (0, {"unknown": 20})
+
+
+def test_the_route_that_sends_most_is_listed_however_rare():
+    records = [{"path": f"/p{'abcdefghij'[n % 10]}", "response_bytes": 100} for n in range(100)]
+    records.append({"path": f"/{'long-' * 30}name", "response_bytes": 5_000_000})
+    text = cli(write("log", native(*records))).out
+    assert re.search(r"GET /long-.*….*name +heavy +1 +0 +0 +5.0 MB", text)
+    assert shop.fits_a_terminal(text) and "refused  " not in text
