@@ -22,5 +22,8 @@ def tune_for_one_run() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow would reserve a gigabyte up front, which counts against a `ulimit`.
     os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")
+    # glibc hands memory back to the system, only to ask again for the next chunk of a log. After
+    # freeing one large piece it keeps that much.
+    bytes(30 << 20)
     # Each block needs the memory that the one before it freed, so Arrow should keep it a while.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from gateaudit.core.arrays import Columns, columns_of, has_values
-from gateaudit.core.sql import NULL, Database, Sql, column, select
+from gateaudit.core.dictionaries import Codes, decoded, is_each_used, is_encoded, spread
+from gateaudit.core.evaluation import evaluate
+from gateaudit.core.sql import NULL, Database, Sql, column
 
-Codes = NDArray[np.int32]
 _KEY = "all inputs"
 _MOST_REMEMBERED_BYTES = 4 << 20
 
@@ -21,28 +21,32 @@ def distinct_rows(columns: Sequence[pa.Array]) -> tuple[Codes, Codes]:
     codes, count = _encoded(first)
     for other in others:
         more, more_count = _encoded(other)
-        if more_count > 1:
+        if more_count > 1 and not _follows(more, codes, count):
             codes, count = _encoded(pa.array(codes.astype(np.int64) * more_count + more))
+    return codes, _examples(codes, count)
+
+
+def _examples(codes: Codes, count: int) -> Codes:
     examples = np.empty(count, np.int32)
     examples[codes] = np.arange(len(codes), dtype=np.int32)
-    return codes, examples
+    return examples
+
+
+def _follows(more: Codes, codes: Codes, count: int) -> bool:
+    """Whether rows that are alike so far are alike in this too. It is quicker than hashing."""
+    return np.array_equal(more.take(_examples(codes, count)).take(codes), more)
 
 
 def _encoded(values: pa.Array) -> tuple[Codes, int]:
-    if pa.types.is_dictionary(values.type):
+    if is_encoded(values):
+        count = len(values.dictionary)
+        codes = np.asarray(values.indices.fill_null(count).to_numpy(), np.int32)
+        count += bool(values.null_count)
+        if is_each_used(codes, count):
+            return codes, count
         values = values.indices
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     return encoded.indices.to_numpy(), len(encoded.dictionary)
-
-
-def spread(values: pa.Array, codes: Codes | pa.Array) -> pa.Array:
-    """Gives each row its value. Text stays dictionary-encoded, as Parquet will store it."""
-    if not pa.types.is_string(values.type):
-        return values.take(codes)
-    encoded = pc.dictionary_encode(values)
-    return pa.DictionaryArray.from_arrays(
-        encoded.indices.take(codes), encoded.dictionary, safe=False
-    )
 
 
 class Inputs:
@@ -62,9 +66,7 @@ Formula = Callable[[Inputs], Mapping[str, Sql]]
 def compute(database: Database, inputs: Columns, formula: Formula) -> Columns:
     """Results that could only be NULL are left out."""
     outputs = {name: each for name, each in formula(Inputs(inputs)).items() if not each.is_absent}
-    if not outputs:
-        return {}
-    return columns_of(database.row_by_row(select(outputs, "inputs"), inputs=pa.table(inputs)))
+    return {name: decoded(each) for name, each in evaluate(database, inputs, outputs).items()}
 
 
 def compute_where(
@@ -81,12 +83,6 @@ def compute_where(
 def distinct(inputs: Columns) -> tuple[Columns, Codes]:
     codes, examples = distinct_rows(list(inputs.values()))
     return {name: each.take(examples) for name, each in inputs.items()}, codes
-
-
-def compute_once_each(database: Database, inputs: Columns, formula: Formula) -> Columns:
-    """Once for each distinct row of the inputs."""
-    values, codes = distinct(inputs)
-    return {name: spread(each, codes) for name, each in compute(database, values, formula).items()}
 
 
 class PerDistinct:

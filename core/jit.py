@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 _OPTIONS = {"error_model": "numpy", "nogil": True}
+# Without reference counting, passing arrays around costs nothing.
+INLINED = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
 
 
 def jit(loop: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """Gathering records into blocks, and turning blocks into segments on all cores."""
 
+import math
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -10,19 +11,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import Integers, columns_of, flags
+from gateaudit.core.arrays import (
+    Columns,
+    Integers,
+    bytes_of,
+    columns_of,
+    flags,
+    offsets_of,
+    room_for,
+    size_of,
+    texts_in,
+)
 from gateaudit.ingest.capture.capturer import FILE_FACTS
-from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records, text_offsets
+from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records
 from gateaudit.ingest.parse.reader import Layout
+from gateaudit.ingest.parse.skeletons import PADDING
 from gateaudit.ingest.sorting import Sorted
 from gateaudit.store.manifest import COUNTED_COLUMNS, Segment, Traits
 from gateaudit.store.schema import LOGGED_IF_SEEN
 from gateaudit.store.segments import SegmentWriter
 
-# Small at first, so that a modest log uses every core; then large, so that planning is repaid.
-FIRST_BLOCK_BYTES = 4 << 20
-BLOCK_BYTES = 40 << 20
-BLOCK_RECORDS = 160_000
+# Blocks are small for a modest log, so that it uses every core. Else they are as large as memory
+# allows, since each costs a tenth of a second to plan.
+_LEAST_BLOCKS = 4
+LEAST_BLOCK_BYTES = 4 << 20
+MOST_BLOCK_BYTES = 64 << 20
+_MOST_BLOCK_RECORDS = 200_000
 MOST_THREADS = 8
 _MOST_SEEN_HEADERS = 500
 
@@ -43,33 +57,48 @@ class Written:
             self.traits[source] = self.traits[source] | traits if source in self.traits else traits
 
 
-@dataclass
 class _Block:
-    batches: list[Records] = field(default_factory=list)
-    origins: list[tuple[int, int, int]] = field(default_factory=list)
-    """Of each batch: its source, the number of its first record, and its length."""
-    size: int = 0
-    records: int = 0
+    """Texts are copied in as they come, while they are in the CPU's cache."""
 
-    def numbered(self) -> Records:
-        """Lets go of the batches, which would double the memory."""
-        whole = pa.concat_batches(self.batches)
-        self.batches.clear()
-        sources, firsts, lengths = np.array(self.origins).T
+    def __init__(self, room: int) -> None:
+        self._data = room_for(room + PADDING, np.uint8)
+        self._rest: list[Records] = []
+        self._origins: list[tuple[int, int, int]] = []
+        """Of each batch: its source, the number of its first record, and its length."""
+        self._ends = [np.zeros(1, np.int64)]
+        self.size = self.records = 0
+
+    def add(self, source: int, first_record: int, batch: Records) -> None:
+        offsets = offsets_of(batch["text"])
+        start, self.size = self.size, self.size + int(offsets[-1] - offsets[0])
+        if self.size + PADDING > len(self._data):
+            content, self._data = self._data[:start], room_for(2 * self.size + PADDING, np.uint8)
+            self._data[:start] = content
+        self._data[start : self.size] = bytes_of(batch["text"])[offsets[0] : offsets[-1]]
+        self._ends.append(offsets[1:] + (start - offsets[0]))
+        self._rest.append(batch.remove_column(batch.schema.get_field_index("text")))
+        self._origins.append((source, first_record, len(batch)))
+        self.records += len(batch)
+
+    def numbered(self) -> Columns:
+        sources, firsts, lengths = np.array(self._origins).T
         shifts = firsts - (np.cumsum(lengths) - lengths)
-        whole = whole.append_column("source", pa.array(sources.repeat(lengths), pa.int32()))
-        return whole.append_column(
-            "record", pa.array(np.arange(len(whole)) + shifts.repeat(lengths))
-        )
+        rest = pa.concat_batches(self._rest)
+        return dict(zip(rest.schema.names, rest.columns, strict=True)) | {
+            "text": texts_in(self._data[: self.size + PADDING], np.concatenate(self._ends)),
+            "source": pa.array(sources.astype(np.int32).repeat(lengths)),
+            "record": pa.array(np.arange(self.records) + shifts.repeat(lengths)),
+        }
 
 
 class BlockWriter:
     def __init__(
         self,
-        sort: Callable[[Records, Layout], Sorted],
+        sort: Callable[[Columns, Layout], Sorted],
         writer: SegmentWriter,
         capture: int,
         threads: int | None,
+        expected_bytes: int,
     ) -> None:
         """`capture` is the version of the plan that `sort` follows."""
         self._sort, self._writer, self._capture = sort, writer, capture
@@ -78,19 +107,31 @@ class BlockWriter:
         self._filling: dict[Layout, _Block] = {}
         self._running: deque[Future[Written]] = deque()
         self._written = Written()
-        self._block_bytes = FIRST_BLOCK_BYTES
+        self._expected_bytes, self._bytes_so_far, self._records_so_far = expected_bytes, 0, 0
 
     def add(self, layout: Layout, source: int, first_record: int, batch: Records) -> None:
         """Files of one layout share blocks, so that many small ones cost no more than one large."""
-        block = self._filling.setdefault(layout, _Block())
-        block.batches.append(batch)
-        block.origins.append((source, first_record, len(batch)))
-        offsets = text_offsets(batch)
-        block.size += int(offsets[-1] - offsets[0])
-        block.records += len(batch)
-        if block.size >= self._block_bytes or block.records >= BLOCK_RECORDS:
+        if layout not in self._filling:
+            self._filling[layout] = _Block(self._block_bytes() + 2 * size_of(batch["text"]))
+        block = self._filling[layout]
+        block.add(source, first_record, batch)
+        self._bytes_so_far += size_of(batch["text"]) + len(batch)
+        self._records_so_far += len(batch)
+        if block.size + block.records >= self._block_bytes():
             self._submit(layout)
-            self._block_bytes = min(2 * self._block_bytes, BLOCK_BYTES)
+
+    def _block_bytes(self) -> int:
+        record_bytes = (self._bytes_so_far + MOST_BLOCK_BYTES / _MOST_BLOCK_RECORDS) / (
+            self._records_so_far + 1
+        )
+        most = min(MOST_BLOCK_BYTES, _MOST_BLOCK_RECORDS * record_bytes)
+        # The size of a pipe or of an archive's content shows only in reading it.
+        share = self._bytes_so_far / _LEAST_BLOCKS
+        if self._bytes_so_far <= self._expected_bytes:
+            # Every thread gets as many blocks, so that none sits idle at the end.
+            rounds = math.ceil(max(self._expected_bytes / most, _LEAST_BLOCKS) / self._threads)
+            share = self._expected_bytes / rounds / self._threads
+        return int(min(max(share, LEAST_BLOCK_BYTES), most))
 
     def finish(self) -> Written:
         for layout in list(self._filling):

@@ -59,6 +59,8 @@ class Job:
     hash_key: str
     span: Span
     threads: int | None = None
+    new_bytes: int = 0
+    """About how much of the logs is not stored yet, as far as their sizes tell."""
 
 
 @dataclass
@@ -134,7 +136,8 @@ class _LogReader:
             capturer = Capturer(database, reading, job.plan, job.hash_key)
             detector = Detector(job.settings.formats(reading), database)
             sort = partial(sort_records, capturer=capturer, finder=detector.finder)
-            blocks = keep(closing(BlockWriter(sort, job.writer, job.settings.capture, job.threads)))
+            blocks = BlockWriter(sort, job.writer, job.settings.capture, job.threads, job.new_bytes)
+            keep(closing(blocks))
             self._pipelines[reading] = _Pipeline(detector, HeaderLayouts(detector.finder), blocks)
         return self._pipelines[reading]
 

@@ -82,6 +82,7 @@ def ingest(
             numbered = list(enumerate(batch, manifest.next_source))
             manifest.next_source += len(batch)
             known = _by_head(manifest)
+            stored_sizes = {each.path: each.stamp[1] for each in current if each.stamp}
             jobs = [
                 Job(
                     share,
@@ -92,6 +93,7 @@ def ingest(
                     manifest.hash_key,
                     span,
                     1 if workers else None,
+                    sum(max(_size(log) - stored_sizes.get(log.location, 0), 0) for _, log in share),
                 )
                 for share in (workers.shares(numbered) if workers and not clashed else [numbered])
             ]
@@ -151,10 +153,14 @@ def _changed(
 def _next_round(queue: list[Input]) -> tuple[list[Input], list[Input]]:
     size = 0
     for count, log in enumerate(queue, 1):
-        size += (log.stamp() or (0, 0, 0))[1]
+        size += _size(log)
         if size >= ROUND_BYTES:
             return queue[:count], queue[count:]
     return queue, []
+
+
+def _size(log: Input) -> int:
+    return (log.stamp() or (0, 0, 0))[1]
 
 
 def _by_head(manifest: Manifest) -> dict[str, list[Source]]:

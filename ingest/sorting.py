@@ -31,7 +31,7 @@ class Sorted:
 
 
 def sort_records(
-    block: pa.RecordBatch, layout: Layout, capturer: Capturer, finder: LayoutFinder
+    block: Columns, layout: Layout, capturer: Capturer, finder: LayoutFinder
 ) -> Sorted:
     name = layout.definition.name
     try:
@@ -50,9 +50,9 @@ class _Sorter:
         self._layout, self._capturer, self._finder = layout, capturer, finder
         self._sorted = Sorted()
 
-    def sort(self, block: pa.RecordBatch) -> Sorted:
-        layout, left = self._layout, dict(zip(block.schema.names, block.columns, strict=True))
-        left["reason"] = pa.nulls(len(block), pa.string())
+    def sort(self, block: Columns) -> Sorted:
+        layout, left = self._layout, dict(block)
+        left["reason"] = pa.nulls(len(block["text"]), pa.string())
         left = where(left, ~_marked(left, Mark.SKIPPED, Mark.HEADER))
         left = self._read(layout, left, self._sorted.requests)
         if not len(left["text"]):

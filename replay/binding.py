@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Flags, Integers
-from gateaudit.core.distinct import Codes
+from gateaudit.core.dictionaries import Codes
 from gateaudit.core.errors import PolicyError
 from gateaudit.policies.limits import Limit, Override
 from gateaudit.policies.model import Policy

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gateaudit.core.jit import jit
+from gateaudit.core.jit import INLINED, jit
 from gateaudit.replay import engine
 from gateaudit.replay.algorithms import interface, leases
 from gateaudit.replay.algorithms.interface import Decide, Parameters, State, Verdict
@@ -25,8 +25,6 @@ _MODULES = (
     engine,
     *(sys.modules[e.decide.__module__] for e in BY_CODE.values()),
 )
-# Without reference counting, passing arrays around costs nothing.
-_INLINED = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
 
 _compiled: dict[Callable[..., None], Callable[..., None]] = {}
 _lock = threading.Lock()
@@ -60,14 +58,14 @@ def _register_functions() -> None:
     """Lets compiled loops call the engine's and the algorithms' functions."""
     from numba.extending import overload, register_jitable
 
-    inlined = register_jitable(**_INLINED)
+    inlined = register_jitable(**INLINED)
     for module in _MODULES:
         _register_helpers(module, engine.dispatch)
     *others, last = BY_CODE.values()
     chain = last.decide
     for each in reversed(others):
         chain = inlined(_either(each.code, each.decide, chain))
-    overload(engine.dispatch, jit_options=_INLINED, strict=False)(lambda *_: chain)
+    overload(engine.dispatch, jit_options=INLINED, strict=False)(lambda *_: chain)
 
 
 def _register_helpers(module: ModuleType, but: object) -> None:
@@ -76,7 +74,7 @@ def _register_helpers(module: ModuleType, but: object) -> None:
     for function in vars(module).values():
         is_own = inspect.isfunction(function) and function.__module__ == module.__name__
         if is_own and function is not but:
-            register_jitable(**_INLINED)(function)
+            register_jitable(**INLINED)(function)
 
 
 def _either(code: int, own: Decide, others: Decide) -> Decide:

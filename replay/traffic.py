@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gateaudit.core.arrays import Flags, Integers, columns_of, flags
-from gateaudit.core.distinct import Codes, distinct_rows
+from gateaudit.core.dictionaries import Codes
+from gateaudit.core.distinct import distinct_rows
 from gateaudit.core.sql import (
     TRUE,
     Sql,

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gateaudit.core.arrays import columns_of, has_values
+from gateaudit.core.dictionaries import without_unused
 from gateaudit.core.sql import identifier, list_of, null
 from gateaudit.core.times import ALL_TIME
 from gateaudit.store.manifest import Kind, Segment, write_private
@@ -30,7 +32,9 @@ class SegmentWriter:
 
     def write(self, kind: Kind, table: pa.Table) -> Segment:
         """Columns with no value are left out, so that queries know them as constants."""
-        table = table.select([n for n in table.column_names if table[n].null_count < len(table)])
+        # Parquet would store a dictionary whole, with the text of lines that were rejected.
+        filled = {name: each for name, each in columns_of(table).items() if has_values(each)}
+        table = pa.table({name: without_unused(each) for name, each in filled.items()})
         rising = [name for name in _RISING if name in table.column_names]
         repeating = [
             field.name

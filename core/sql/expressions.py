@@ -27,6 +27,10 @@ class Sql:
     is_shared: bool = False
     is_never_true: bool = False
     """As an AND with a NULL is. It can still be either false or NULL."""
+    name: str = ""
+    """Of a plain column."""
+    choices: tuple["Sql", ...] = ()
+    """If it is the first of some values that is not NULL: those values."""
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))
@@ -224,7 +228,7 @@ def identifier(name: str) -> str:
 
 
 def column(name: str) -> Sql:
-    return Sql((identifier(name),), frozenset([name]))
+    return Sql((identifier(name),), frozenset([name]), name=name)
 
 
 def sql(template: str, *values: Value, **named: Value) -> Sql:
@@ -296,7 +300,7 @@ def first_of(*values: Value) -> Sql:
     """The first that is not NULL."""
     possible = [each for each in map(literal, values) if not each.is_absent]
     if len(possible) > 1 and not possible[0].is_constant:
-        return sql("coalesce({})", _separated(", ", possible))
+        return replace(sql("coalesce({})", _separated(", ", possible)), choices=tuple(possible))
     return possible[0] if possible else NULL
 
 

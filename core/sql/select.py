@@ -5,9 +5,17 @@ from collections.abc import Mapping
 from gateaudit.core.sql.expressions import TRUE, Sql, identifier
 
 
-def select(outputs: Mapping[str, Sql], source: object, where: Sql = TRUE) -> str:
-    """Shared expressions become columns of nested selects, each above those that it reads."""
-    steps = _Steps()
+def select(
+    outputs: Mapping[str, Sql],
+    source: object,
+    where: Sql = TRUE,
+    given: Mapping[Sql, Sql] | None = None,
+) -> str:
+    """Shared expressions become columns of nested selects, each above those that it reads.
+
+    `given` has a column or a constant for each expression that is computed already.
+    """
+    steps = _Steps(given or {})
     if not where.is_always(True):
         condition = steps.text_of(where)
         source = f"(FROM {steps.over(source)} WHERE {condition})"
@@ -20,10 +28,10 @@ def _select(lines: list[str], source: object) -> str:
 
 
 class _Steps:
-    def __init__(self) -> None:
+    def __init__(self, given: Mapping[Sql, Sql]) -> None:
         self.layers: list[list[str]] = []
         self._names: dict[str, str] = {}
-        self._written: dict[Sql, tuple[str, int]] = {}
+        self._written = {each: (str(stand_in), 0) for each, stand_in in given.items()}
         """Each expression's text, and how many layers must lie below it."""
 
     def over(self, source: object) -> object:
@@ -37,6 +45,9 @@ class _Steps:
         # A policy with many patterns nests deeper than Python could recurse.
         pending = [expression]
         while pending:
+            if pending[-1] in self._written:
+                pending.pop()
+                continue
             inner = [each for each in pending[-1].parts if isinstance(each, Sql)]
             if unwritten := [each for each in inner if each not in self._written]:
                 pending += unwritten

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from gateaudit.core.sql import NULL, Sql, call, case, concat, literal, when
+from gateaudit.core.evaluation import DerivedColumns
+from gateaudit.core.sql import NULL, Sql, call, case, concat, first_of, literal, when
+from gateaudit.ingest.parse.skeletons import typed_skeletons
 from gateaudit.store.schema import EMPTY_BODY
 
 MAX_SHAPE_BYTES = 1 << 16
@@ -42,6 +44,8 @@ class Body:
     """The request's or the response's body."""
 
     text: Sql
+    skeleton: Sql
+    """It has the same keys and types, but repeats far more."""
     is_json: Sql
     state: Sql
     has_bom: Sql
@@ -73,12 +77,14 @@ class Body:
         return case([(self.is_json, normal), (text.starts_with("--"), form)], text)
 
 
-def read_body(raw: Sql, size: Sql, wire_size: Sql, if_empty: str | None) -> Body:
+def read_body(
+    derived: DerivedColumns, raw: Sql, size: Sql, wire_size: Sql, if_empty: str | None
+) -> Body:
     """`if_empty` is the state of an empty body whose size is not logged."""
     has_bom = raw.starts_with("\ufeff").shared()
-    text = case([(has_bom, raw.items(2)), (raw.eq("-"), "")], raw).shared()
-    length = raw.size()
-    is_json = (text.ne("") & call("json_valid", text)).shared()
+    text = derived.of(first_of(case([(has_bom, raw.items(2)), (raw.eq("-"), "")]), raw))
+    length, skeleton = raw.size(), derived.of(text, typed_skeletons)
+    is_json = (skeleton.ne("") & call("json_valid", skeleton)).shared()
     opens_json = text.matches(_OPENS_JSON)
     state = case(
         [
@@ -95,24 +101,25 @@ def read_body(raw: Sql, size: Sql, wire_size: Sql, if_empty: str | None) -> Body
         ],
         "whole",
     )
-    return Body(text, is_json, state.shared(), has_bom)
+    return Body(text, skeleton, is_json, state.shared(), has_bom)
 
 
-def read_response(raw: Sql, size: Sql, wire_size: Sql) -> Body:
+def read_response(derived: DerivedColumns, raw: Sql, size: Sql, wire_size: Sql) -> Body:
     """Rules look inside a response, so it is whole only if its fields can be told."""
     decoded = when(~raw.starts_with("{"), when(raw.matches(_BASE64), from_base64(raw))).shared()
     is_real = decoded.matches(rf"{_OPENS_JSON}|^\s*<|{FORM}|{TABLE_HEADER}")
+    decoded = derived.of(when(is_real, decoded))
     # If the logged size is that of the base64 itself, it says nothing about the decoded text.
-    size = when((is_real & size.eq(raw.size())).is_not_true(), size).shared()
-    body = read_body(when(is_real, decoded, raw).shared(), size, wire_size, EMPTY_BODY)
+    size = when((decoded.is_not_null() & size.eq(raw.size())).is_not_true(), size).shared()
+    body = read_body(derived, derived.of(decoded.or_else(raw)), size, wire_size, EMPTY_BODY)
     text, is_exact = body.text, size.eq(body.text.size()).is_true()
     state = case(
         [
             (body.state.ne("whole") | text.eq(""), when(text.matches(_MEDIA), "media", body.state)),
-            (body.is_json & text.starts_with('{"'), when(_wraps_bytes(text), "unread", "whole")),
+            (body.is_json & text.starts_with('{"'), when(_wraps_bytes(body), "unread", "whole")),
             (body.state.is_null(), NULL),
         ],
-        _understanding(text, body.is_json, is_exact),
+        _understanding(body, is_exact),
     )
     return replace(body, state=when(text.is_null(), body.state, state).shared())
 
@@ -124,17 +131,19 @@ def from_base64(text: Sql) -> Sql:
     return call("try", call("decode", call("from_base64", padded)))
 
 
-def _wraps_bytes(text: Sql) -> Sql:
-    says_base64 = when(
-        text.contains("se64"),
-        text.matches(r'"(?:isBase64Encoded":\s*true|encoding":\s*"base64")'),
-        False,
-    )
-    return text.matches(_BYTES_AS_JSON) | says_base64
+def _wraps_bytes(body: Body) -> Sql:
+    """The keys come first, as they are looked at once for each skeleton."""
+    text, keys = body.text, body.skeleton
+    may_be_bytes = (keys.contains('"isBase64Encoded"') | keys.contains('"encoding"')).shared()
+    says_base64 = text.matches(r'"(?:isBase64Encoded":\s*true|encoding":\s*"base64")')
+    may_list_bytes = keys.matches(r'^\[|^\{\s*"(?:type|0)"').shared()
+    lists_bytes = when(may_list_bytes, text.matches(_BYTES_AS_JSON), False)
+    return lists_bytes | when(may_be_bytes, says_base64, False)
 
 
-def _understanding(text: Sql, is_json: Sql, is_exact: Sql) -> Sql:
+def _understanding(body: Body, is_exact: Sql) -> Sql:
     """Of a body that was logged to its end: `whole`, `text`, `unread`, or `cut` after all."""
+    text, is_json = body.text, body.is_json
     root = text.extract(r"^\s*(?:<[?!][^>]*>\s*)*<([\w:.-]+)")
     closes_root = call("rtrim", text, " \r\n\t").lower().ends_with(concat("</", root.lower(), ">"))
     is_one_element = text.matches(r"^\s*(?:<[?!][^>]*>\s*)*<[^<>]*/>\s*$")
@@ -143,7 +152,7 @@ def _understanding(text: Sql, is_json: Sql, is_exact: Sql) -> Sql:
             (text.matches(_MEDIA), "media"),
             (
                 is_json & text.matches(r'^\s*"?\s*[{\[]'),
-                when(_wraps_bytes(text), "unread", "whole"),
+                when(_wraps_bytes(body), "unread", "whole"),
             ),
             (closes_root | is_one_element, "whole"),
             (~is_exact & (text.size() <= _MOST_WORDS_BYTES) & text.matches(_PLACEHOLDER), "unread"),
@@ -170,5 +179,5 @@ def is_utf8(body: Body, size: Sql) -> Sql:
 
 def shape(body: Body) -> Sql:
     """The type under each key, as JSON. NULL if the body is not JSON, or has too many keys."""
-    found = when(body.is_json, call("json_structure", body.text).cast("VARCHAR")).shared()
+    found = when(body.is_json, call("json_structure", body.skeleton).cast("VARCHAR")).shared()
     return when(found.size() <= MAX_SHAPE_BYTES, found).shared()

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns, flags, has_values, where
+from gateaudit.core.dictionaries import decoded
 from gateaudit.core.distinct import PerDistinct
 from gateaudit.core.sql import Database
 from gateaudit.ingest.capture import callers
 from gateaudit.ingest.capture.addresses import addresses
 from gateaudit.ingest.capture.masking import Masker
-from gateaudit.ingest.capture.outlines import outlines
 from gateaudit.ingest.capture.rows import RowCapture
 from gateaudit.ingest.capture.search import search
 from gateaudit.ingest.capture.structure import STRUCTURE_INPUTS, masked_outlines, structures
@@ -73,7 +73,7 @@ class Capturer:
         )
         if (has_place := fields.has_variable_for("token")) is not None:
             found["token_field"] = has_place
-        reason = found.pop("reject")
+        reason = decoded(found.pop("reject"))
         good = flags(reason.is_null())
         if not good.any():
             return None, reason
@@ -98,11 +98,12 @@ class Capturer:
         fields |= self._addresses(database, inputs("address", "forwarded"))
         if "shape" in fields:
             fields |= self._structures(database, inputs(*STRUCTURE_INPUTS))
-        if "to_outline" in fields and has_values(fields["to_outline"]):
-            found = outlines(fields["to_outline"])
-            fields[OUTLINE.column] = masked_outlines(database, self._structures, found)
+        if "outline" in fields:
+            fields[OUTLINE.column] = masked_outlines(database, self._structures, fields["outline"])
         if has_values(fields["event_id"]):
-            fields["request_id"] = pc.coalesce(*inputs("request_id", "event_id").values())
+            fields["request_id"] = pc.coalesce(
+                *map(decoded, inputs("request_id", "event_id").values())
+            )
         fields |= unread(logged, fields)
         fields["time"] = fields["time_us"].cast(pa.timestamp("us", "UTC"))
         names = [*STORED_COLUMNS, *FILE_FACTS, *self._plan.columns]

@@ -5,7 +5,7 @@ from functools import cached_property, reduce
 
 from gateaudit.core.sql import NULL, Sql, any_of, first_of, joined, when
 from gateaudit.ingest.capture.callers import API_KEY_HEADERS, basic_pair, jwt_claims
-from gateaudit.ingest.capture.masking import is_distinctive, worth_masking
+from gateaudit.ingest.capture.masking import LEAST_CREDENTIAL_BYTES, is_distinctive, worth_masking
 from gateaudit.ingest.capture.urls import key_in_query
 from gateaudit.ingest.parse.fields import Fields
 from gateaudit.store.schema import MASK
@@ -35,8 +35,10 @@ class OwnCredentials:
 
     def masked_in(self, text: Sql) -> Sql:
         text = text.shared()
-        has_one = any_of(text.contains(each) for each in self._every)
-        return when(has_one, reduce(_without, self._every, text), text)
+        # Of a column of short values, such as counts, nothing then needs a look.
+        long = when(text.size() >= LEAST_CREDENTIAL_BYTES, text).shared()
+        has_one = any_of(long.contains(each) for each in self._every)
+        return first_of(when(has_one, reduce(_without, self._every, long)), text)
 
     def are_in(self, text: Sql, *, distinctive: bool) -> Sql:
         """With `distinctive`, only a secret that could not be there by chance counts."""

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns
-from gateaudit.core.distinct import compute, spread
+from gateaudit.core.dictionaries import spread
+from gateaudit.core.distinct import compute
 from gateaudit.core.sql import Database, Sql, call, column, reduced, when
 from gateaudit.ingest.capture.randomness import MAYBE_RANDOM, without_random
 from gateaudit.store.hashing import fingerprint, hidden_form
@@ -15,6 +16,7 @@ from gateaudit.store.plan import Secret
 from gateaudit.store.schema import MASK
 
 MAX_KEPT_CHARACTERS = 500
+LEAST_CREDENTIAL_BYTES = 6
 JWT = r"eyJ[\w-]{8,}\.[\w-]{4,}\.[\w-]*"
 _NAME = r"[\w.\[\]%-]*"
 # These say "secret" wherever they stand in a name. The short ones also occur inside ordinary words,
@@ -175,7 +177,8 @@ def worth_masking(credential: Sql) -> Sql:
     """NULL for one so short that it would match ordinary text, or that is only a placeholder."""
     credential = credential.shared()
     return when(
-        (credential.size() >= 6) & ~credential.matches(_NOT_A_CREDENTIAL), credential
+        (credential.size() >= LEAST_CREDENTIAL_BYTES) & ~credential.matches(_NOT_A_CREDENTIAL),
+        credential,
     ).shared()
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from gateaudit.core.arrays import bytes_of, flags, offsets_of, size_of, texts_in
 from gateaudit.core.jit import jit
 from gateaudit.core.sql import Sql, call, when
 from gateaudit.ingest.capture.bodies import MAX_SHAPE_BYTES, Body
@@ -29,31 +29,30 @@ _lock = threading.Lock()
 def body_to_outline(body: Body, shape: Sql) -> Sql:
     """Without spaces or needless escapes. NULL where the shape already tells everything."""
     has_lists = shape.contains("[{") | shape.contains("[[") | shape.contains('"JSON"')
-    hides_null = shape.contains("[") & body.text.contains("null")
-    hides_integer = when(shape.contains('"DOUBLE"'), body.text.matches(r"\d(?:\.0+\b|[eE]|\d{19})"))
-    return when(has_lists | hides_null | hides_integer, call("json", body.text).cast("VARCHAR"))
+    hides_null = shape.contains("[") & body.skeleton.contains("null")
+    hides_integer = when(
+        shape.contains('"DOUBLE"'), body.skeleton.matches(r"\d(?:\.0+\b|[eE]|\d{19})")
+    )
+    return when(has_lists | hides_null | hides_integer, call("json", body.skeleton).cast("VARCHAR"))
 
 
 def outlines(bodies: pa.Array) -> pa.Array:
     bodies = bodies.cast(pa.large_string())
-    _, offsets, content = bodies.buffers()
-    starts = np.frombuffer(offsets, np.int64)[bodies.offset :][: len(bodies) + 1]
-    data, ends = np.frombuffer(content, np.uint8), np.zeros(len(starts), np.int64)
+    data, starts, ends = bytes_of(bodies), offsets_of(bodies), np.zeros(len(bodies) + 1, np.int64)
     # An outline is never longer than its body.
     out = np.empty(len(data) + len(bodies), np.uint8)
     items, firsts = np.zeros((2, (_MOST_DEPTH + 1) * (_MOST_KINDS + 1)), np.int64)
     arguments: tuple[Any, ...]
     arguments = data, starts, out, ends, items, firsts
-    if len(data) >= COMPILE_FROM_BYTES or _compiled.cache_info().currsize:
+    if size_of(bodies) >= COMPILE_FROM_BYTES or _compiled.cache_info().currsize:
         with _lock:
             loop = _compiled()
         loop(*arguments)
     else:
         views: list[Any] = [each.data for each in arguments]
         _reduce(*views)
-    text = pa.py_buffer(out[: ends[-1]].tobytes().translate(_AS_DIGITS))
-    found = pa.Array.from_buffers(pa.large_string(), len(bodies), [None, pa.py_buffer(ends), text])
-    return pc.if_else(bodies.is_valid(), found.cast(pa.string()), None)
+    text = out[: ends[-1]].tobytes().translate(_AS_DIGITS)
+    return texts_in(text, ends.astype(np.int32), flags(bodies.is_valid()))
 
 
 @cache

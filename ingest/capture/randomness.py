@@ -15,8 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gateaudit.core.arrays import Flags, Integers
-from gateaudit.ingest.framing.records import slices
+from gateaudit.core.arrays import Flags, Integers, texts_in
 from gateaudit.store.schema import MASK
 
 UUID = "-".join(f"[0-9a-fA-F]{{{length}}}" for length in (8, 4, 4, 4, 12))
@@ -162,7 +161,7 @@ def without_random(texts: pa.Array) -> pa.Array:
     steps[ends] -= 1
     kept = np.cumsum(steps[:-1], dtype=np.int8) == 0
     offsets = np.concatenate(([0], np.cumsum(kept)))[offsets]
-    masked = slices(data[kept].tobytes(), offsets).cast(pa.string())
+    masked = texts_in(data[kept].tobytes(), offsets).cast(pa.string())
     return pc.replace_with_mask(texts, suspect, masked)
 
 

@@ -1,4 +1,4 @@
-"""The first query of a block: everything that differs from request to request.
+"""The first step for a block: everything that differs from request to request.
 
 No body gets past it, except the few that need a closer search. Credentials do, to be fingerprinted.
 """
@@ -23,7 +23,8 @@ from gateaudit.ingest.capture.credentials import own_credentials
 from gateaudit.ingest.capture.limit_headers import advertised_columns
 from gateaudit.ingest.capture.masking import Masker, names_a_secret
 from gateaudit.ingest.capture.operations import operation_name
-from gateaudit.ingest.capture.outlines import body_to_outline
+from gateaudit.ingest.capture.outlines import body_to_outline, outlines
+from gateaudit.ingest.capture.urls import if_parameters
 from gateaudit.ingest.parse.fields import Fields
 from gateaudit.ingest.parse.headers import HeaderReader
 from gateaudit.ingest.parse.times import http_date_us
@@ -53,10 +54,11 @@ _VERSION_HEADERS = (
 class RowCapture:
     def __init__(self, fields: Fields, reading: Reading, capture: Capture, masker: Masker) -> None:
         self._fields, self._reading, self._capture, self._masker = fields, reading, capture, masker
-        self._text, self._key = fields.text, masker.hash_key
+        self._text, self._derived, self._key = fields.text, fields.derived, masker.hash_key
         self._headers = {"request": fields.request_headers, "response": fields.response_headers}
         self._bodies: dict[str, bodies.Body] = {}
         self._doubtful_body = NULL
+        self._response_headers = fields.derived.of(fields.response_headers.text())
         self._own = own_credentials(fields, reading.basic_user_is_name)
         self._answered_us = fields.arrival_us + fields.duration_us.or_else(0)
 
@@ -92,7 +94,7 @@ class RowCapture:
     def _exchange(self) -> dict[str, Sql]:
         fields, text, size = self._fields, self._text, self._fields.size
         host = first_of(text("host"), fields.request_headers.value("host", ":authority"))
-        url = first_of(*map(text, ("query", "request", "path"))).shared()
+        url = if_parameters(first_of(*map(text, ("query", "request", "path"))).shared())
         return {
             "reject": fields.reject(),
             "time_us": fields.arrival_us,
@@ -143,7 +145,7 @@ class RowCapture:
         # nginx logs no body for a request that it answered without reading it.
         if_empty = "whole" if self._fields.definition.logs_empty_bodies else None
         size, wire = self._request_body_size(), self._fields.size(self._text("request_wire_bytes"))
-        body = self._bodies["request"] = bodies.read_body(raw, size, wire, if_empty)
+        body = self._bodies["request"] = bodies.read_body(self._derived, raw, size, wire, if_empty)
         whole = body.state.eq("whole")
         content = keyed_hash(self._key, body.canonical())
         return {
@@ -159,9 +161,12 @@ class RowCapture:
         length = self._headers["response"].value("content-length")
         size = self._fields.size(length, self._text("response_bytes"))
         wire = self._fields.size(self._text("response_wire_bytes"))
-        body = self._bodies["response"] = bodies.read_response(raw, size, wire)
+        body = self._bodies["response"] = bodies.read_response(self._derived, raw, size, wire)
         shape = bodies.shape(body)
-        self._doubtful_body = search.doubtful_body(body, shape, self._capture.searches).shared()
+        self._doubtful_body = search.doubtful_body(
+            self._derived, body, shape, self._capture.searches
+        ).shared()
+        outline = self._derived.of(body_to_outline(body, shape), outlines)
         return {
             "response_body_state": body.state,
             "shows_body": body.text.ne(""),
@@ -169,9 +174,7 @@ class RowCapture:
             "response_is_utf8": bodies.is_utf8(body, size),
             "shape": self._own.masked_in(shape),
             "doubtful_body": self._doubtful_body,
-            "to_outline": self._own.masked_in(body_to_outline(body, shape))
-            if OUTLINE in self._capture.probes
-            else NULL,
+            "outline": self._own.masked_in(outline) if OUTLINE in self._capture.probes else NULL,
         }
 
     def _kept_values(self) -> dict[str, Sql]:
@@ -184,7 +187,7 @@ class RowCapture:
             delay = first_of(*map(body.field, _RETRY_FIELDS)).try_cast("DOUBLE")
             body_delay = when(failed, delay).shared()
             named = body.text.extract(r'(?i)"correlation_?id"\s*:\s*"?([\w.:-]{1,128})["\s,}]')
-            correlation = when(body.text.contains("lation"), named)
+            correlation = when(body.skeleton.contains("lation").shared(), named)
         delay_s = first_of(self._retry_after_s(), body_delay).shared()
         in_headers = (each.value("x-correlation-id") for each in (response, request))
         return {
@@ -213,7 +216,7 @@ class RowCapture:
         asked = self._headers["request"].value(*_VERSION_HEADERS)
         in_url = (
             when(each.contains("api-version="), each.extract(r"(?:^|[?&])api-version=([^& ]+)"))
-            for each in map(self._text, ("request", "path", "query"))
+            for each in map(if_parameters, map(self._text, ("request", "path", "query")))
         )
         return self._own.masked_in(first_of(asked, *in_url).extract(r"^(v?\d[\w.-]{0,23})$"))
 
@@ -222,8 +225,8 @@ class RowCapture:
         in_query = (e for e in sorted(capture.probes) if e.keep not in ("find", "outline"))
         found = {each.column: self._probe(each) for each in in_query}
         if capture.searches:
-            headers = self._headers["response"].text()
-            found["doubtful_headers"] = search.doubtful(headers, capture.searches).shared()
+            headers = search.doubtful(self._derived, self._response_headers, capture.searches)
+            found["doubtful_headers"] = headers.shared()
         if capture.searches or self._bodies:
             in_doubt = first_of(found.get("doubtful_headers"), self._doubtful_body)
             found["own_list"] = when(in_doubt.is_not_null(), self._own.joined)
@@ -264,7 +267,7 @@ class RowCapture:
         # JSON may write a slash or a plus sign as an escape.
         plain = body.replace("\\/", "/").substitute(r"\\u002[bB]", "+")
         body = when(body.contains("\\"), plain, body).shared()
-        places = (body, self._headers["response"].text())
+        places = (body, self._response_headers)
         return when(any_of(map(self._own.are_echoed_in, places)), True)
 
     def _logged_field(self, name: str) -> Sql:

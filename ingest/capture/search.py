@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns, has_values
 from gateaudit.core.distinct import Inputs, compute_where
+from gateaudit.core.evaluation import DerivedColumns
 from gateaudit.core.sql import (
     NULL,
     Database,
@@ -25,6 +26,7 @@ from gateaudit.core.sql import (
 from gateaudit.ingest.capture.bodies import ASSIGNMENTS, FORM, TABLE_HEADER, Body
 from gateaudit.ingest.capture.masking import scrubbed
 from gateaudit.ingest.capture.randomness import LEAST_LENGTH
+from gateaudit.ingest.capture.sieve import matching
 from gateaudit.ingest.capture.structure import is_data_like
 from gateaudit.store.plan import Probe
 
@@ -32,20 +34,23 @@ _ESCAPED = r"\\|&quot;"
 _HIDES_KEYS = r"""\\(?:"|u0022|u005[cC])|'\s*:|&quot;|%22"""
 
 
-def doubtful(text: Sql, probes: Sequence[Probe], also: str = _ESCAPED) -> Sql:
-    return when(text.matches("|".join([also, *(each.pattern for each in probes)])), text)
+def doubtful(
+    derived: DerivedColumns, text: Sql, probes: Sequence[Probe], also: str = _ESCAPED
+) -> Sql:
+    patterns = [also, *(each.pattern for each in probes)]
+    return when(derived.of(text, partial(matching, patterns=patterns)), text)
 
 
-def doubtful_body(body: Body, shape: Sql, probes: Sequence[Probe]) -> Sql:
+def doubtful_body(derived: DerivedColumns, body: Body, shape: Sql, probes: Sequence[Probe]) -> Sql:
     return case(
         [(body.text.eq(""), NULL), (_is_unparsed(shape), body.text)],
-        doubtful(body.text, probes, f"{_ESCAPED}|{_HIDES_KEYS}"),
+        doubtful(derived, body.text, probes, f"{_ESCAPED}|{_HIDES_KEYS}"),
     )
 
 
 def _is_unparsed(shape: Sql) -> Sql:
     """DuckDB calls a list of mixed types JSON, and leaves out the keys inside it."""
-    return shape.is_null() | shape.contains('"JSON"')
+    return (shape.is_null() | shape.contains('"JSON"')).shared()
 
 
 def search(database: Database, fields: Columns, probes: Sequence[Probe]) -> Columns:

@@ -5,7 +5,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import Columns
+from gateaudit.core.arrays import Columns, has_values
+from gateaudit.core.dictionaries import decoded, for_each_value
 from gateaudit.core.distinct import Inputs, PerDistinct, compute
 from gateaudit.core.sql import TRUE, Database, Sql, call, concat, joined, list_of, mapped, sql, when
 from gateaudit.ingest.capture.masking import Masker
@@ -81,8 +82,12 @@ def _kept_structure(inputs: Inputs, hash_key: str) -> dict[str, Sql]:
 
 def masked_outlines(database: Database, structure: PerDistinct, outlines: pa.Array) -> pa.Array:
     """With the same keys hidden as in a shape."""
-    inputs = dict.fromkeys(STRUCTURE_INPUTS, pa.nulls(len(outlines), pa.string()))
-    masked = structure(database, inputs | {"shape": outlines})["response_shape"].cast(pa.string())
-    return pc.dictionary_encode(
-        pc.if_else(outlines.is_valid(), masked.fill_null(str(UNKNOWN)), None)
+
+    def masked(values: pa.Array) -> pa.Array:
+        inputs = dict.fromkeys(STRUCTURE_INPUTS, pa.nulls(len(values), pa.string()))
+        found = decoded(structure(database, inputs | {"shape": values})["response_shape"])
+        return pc.if_else(values.is_valid(), found.fill_null(str(UNKNOWN)), None)
+
+    return (
+        for_each_value(masked, pc.dictionary_encode(outlines)) if has_values(outlines) else outlines
     )

@@ -4,9 +4,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns, has_values
+from gateaudit.core.dictionaries import decoded
 
 PREFIX = "unread_"
-"""Of the columns in which the first query reports the values that it reads itself."""
+"""Of the columns in which `rows.py` reports the values that it reads itself."""
 
 # For each key of `UNREAD`: the logged columns, the stored one, and what stands for "none".
 _READ_LATER = {
@@ -17,12 +18,12 @@ _READ_LATER = {
 
 
 def unread(logged: Columns, stored: Columns) -> Columns:
-    causes = [each for name, each in logged.items() if name.startswith(PREFIX)]
+    causes = [decoded(each) for name, each in logged.items() if name.startswith(PREFIX)]
     for cause, (sources, target, placeholder) in _READ_LATER.items():
         result = stored.get(target)
-        texts = [logged[each].cast(pa.string()) for each in sources if each in logged]
+        texts = [logged[each] for each in sources if each in logged]
         if texts and (result is None or result.null_count):
-            lost = pc.coalesce(*texts)
+            lost = pc.coalesce(*(each.cast(pa.string()) for each in texts))
             lost = lost if result is None else pc.if_else(result.is_null(), lost, None)
             is_value = pc.invert(pc.match_substring_regex(lost, placeholder))
             causes.append(pc.if_else(is_value, cause, None))

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns, has_values
-from gateaudit.core.distinct import Inputs, PerDistinct, compute, distinct, spread
+from gateaudit.core.dictionaries import spread
+from gateaudit.core.distinct import Inputs, PerDistinct, compute, distinct
 from gateaudit.core.sql import (
     Database,
     Sql,
@@ -150,7 +151,13 @@ def key_in_query(url: Sql) -> Sql:
     """The API key that a URL or a query has as a parameter, as it was logged."""
     pattern = rf"(?i)(?:^|[?&])(?:{_KEY_PARAMETER})=([^&# ]+)"
     # Few URLs have such a name, and testing for one is much quicker than extracting.
-    return when(url.contains("="), when(url.matches("(?i)(?:key|token)="), url.extract(pattern)))
+    url = if_parameters(url)
+    return when(url.matches("(?i)(?:key|token)="), url.extract(pattern))
+
+
+def if_parameters(url: Sql) -> Sql:
+    """NULL for a URL with none, which spares it every search for one."""
+    return when(url.contains("="), url).shared()
 
 
 def _recognised(inputs: Inputs, masker: Masker, probes: Iterable[Probe]) -> dict[str, Sql]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import flags
+from gateaudit.core.arrays import flags, offsets_of
 from gateaudit.core.sql import Database
 from gateaudit.ingest.framing.exports import json_values
 from gateaudit.ingest.framing.lines import read_lines, split_lines
@@ -18,7 +18,6 @@ from gateaudit.ingest.framing.records import (
     join_records,
     placeholder,
     replaced,
-    text_offsets,
     with_stamps,
 )
 from gateaudit.ingest.inputs.streams import as_utf8
@@ -72,7 +71,7 @@ def read_cri(chunks: Iterable[bytes], *, resaved: bool, stamps: bool) -> Iterato
 def _without_blanks(batch: Records) -> Records:
     """A blank line between two parts of a record would be taken for its last part."""
     return batch.filter(
-        (np.diff(text_offsets(batch)) > 0) | (batch["mark"].to_numpy() > Mark.PLAIN)
+        (np.diff(offsets_of(batch["text"])) > 0) | (batch["mark"].to_numpy() > Mark.PLAIN)
     )
 
 

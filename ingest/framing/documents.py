@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import Integers, flags
+from gateaudit.core.arrays import Integers, flags, texts_in
 from gateaudit.core.sql import Database, call, column
 from gateaudit.ingest.framing.lines import read_lines
 from gateaudit.ingest.framing.records import (
@@ -18,7 +18,6 @@ from gateaudit.ingest.framing.records import (
     placeholder,
     records,
     replaced,
-    slices,
 )
 from gateaudit.ingest.inputs.streams import as_utf8
 
@@ -111,7 +110,7 @@ class _Scanner:
             return
         bounds = np.concatenate(([0], np.column_stack((starts[: len(ends)], ends)).ravel()))
         # Pieces alternate: the gap before an object, then the object.
-        pieces = slices(data.replace(b"\n", b" "), bounds)
+        pieces = texts_in(data.replace(b"\n", b" "), bounds)
         breaks = np.flatnonzero(np.frombuffer(data, np.uint8)[: ends[-1]] == ord("\n"))
         chosen = self._choose(pieces.take(np.arange(0, len(pieces), 2)))
         yield records(self.line + np.searchsorted(breaks, bounds[chosen]), pieces.take(chosen))

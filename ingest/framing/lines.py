@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from gateaudit.core.arrays import texts_in
 from gateaudit.ingest.framing.records import (
     MAX_RECORD_BYTES,
     Mark,
     Records,
     placeholder,
     records,
-    slices,
 )
 from gateaudit.ingest.inputs.streams import as_utf8
 
@@ -56,5 +56,5 @@ def _numbered(data: bytes, first_line: int, mark: Mark) -> Records:
         data = data.replace(b"\r\n", b"\n")
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
     numbers = np.arange(len(ends))
-    texts = slices(data.replace(b"\n", b""), np.concatenate(([0], ends - numbers)))
+    texts = texts_in(data.replace(b"\n", b""), np.concatenate(([0], ends - numbers)))
     return records(numbers + first_line, texts, mark)

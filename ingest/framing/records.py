@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gateaudit.core.arrays import Integers
 from gateaudit.store.schema import STDERR_MESSAGE
 
 MAX_RECORD_BYTES = 64 << 20
@@ -71,16 +70,6 @@ def _around(values: NDArray[Any], kind: pa.DataType) -> pa.Array:
 def placeholder(line: int, mark: Mark) -> Records:
     """Stands for text that could not be kept, so that it is still counted."""
     return records([line], pa.array([""], pa.large_string()), mark)
-
-
-def slices(data: bytes, offsets: Integers) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
-
-
-def text_offsets(batch: Records) -> Integers:
-    texts = batch["text"]
-    return np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
 
 
 def marks_of(batch: Records) -> bytes:

@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gateaudit.core.arrays import offsets_of
 from gateaudit.ingest.framing.lines import read_lines
-from gateaudit.ingest.framing.records import Mark, Records, marks_of, replaced, text_offsets
+from gateaudit.ingest.framing.records import Mark, Records, marks_of, replaced
 from gateaudit.store.hashing import hash_of
 from gateaudit.store.manifest import Source
 
@@ -32,7 +33,7 @@ def chunked(batches: Iterable[Records]) -> Iterator[Records]:
     for batch in filter(len, batches):
         rest = pa.concat_batches([*pending, batch]) if pending else batch
         while len(rest):
-            offsets = text_offsets(rest)
+            offsets = offsets_of(rest["text"])
             if offsets[-1] - offsets[0] + len(rest) < CHUNK_BYTES:
                 break
             sizes = offsets - offsets[0] + np.arange(len(offsets))
@@ -56,7 +57,7 @@ def _content(chunk: Records) -> Records:
 
 def _text(chunk: Records) -> memoryview:
     chunk = _content(chunk)
-    offsets = text_offsets(chunk)
+    offsets = offsets_of(chunk["text"])
     return memoryview(chunk["text"].buffers()[2] or b"")[offsets[0] : offsets[-1]]
 
 

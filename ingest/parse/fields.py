@@ -5,8 +5,8 @@ from functools import cache, cached_property
 
 import pyarrow as pa
 
-from gateaudit.core.arrays import Columns, columns_of
-from gateaudit.core.distinct import compute_once_each
+from gateaudit.core.arrays import Columns
+from gateaudit.core.evaluation import DerivedColumns
 from gateaudit.core.sql import (
     FALSE,
     NULL,
@@ -16,7 +16,6 @@ from gateaudit.core.sql import (
     case,
     column,
     first_of,
-    select,
     when,
 )
 from gateaudit.ingest.formats.definition import Definition, FieldName
@@ -63,6 +62,7 @@ class Fields:
         self._variables = Variables(scan, definition)
         self._unusual_times = unusual_times
         self.text = cache(self._variables.field)
+        self.derived = DerivedColumns()
         self.variable = self._variables.named
         self.request_headers = HeaderReader(self._variables, "request")
         self.response_headers = HeaderReader(self._variables, "response")
@@ -70,18 +70,9 @@ class Fields:
     def run(self, database: Database, outputs: Mapping[str, Sql]) -> Columns:
         """One row for each record, in order. Outputs that could only be NULL are left out."""
         outputs = {name: each for name, each in outputs.items() if not each.is_absent}
-        listings = self.request_headers.columns | self.response_headers.columns
-        # The names of a record's headers are long, and the same in most records.
-        repeating = {n: e for n, e in outputs.items() if e.columns and e.columns <= set(listings)}
-        outputs = {name: each for name, each in outputs.items() if name not in repeating}
-        wanted = {name for each in outputs.values() for name in each.columns}
-        passed = {name: each for name, each in (listings | self._stamps).items() if name in wanted}
-        query = select(outputs, self._variables.query(wanted, "block", passed))
-        block = pa.table({"text": self._variables.scan.texts, **passed})
-        found = columns_of(database.row_by_row(query, block=block))
-        if repeating:
-            found |= compute_once_each(database, listings, lambda _: repeating)
-        return found
+        inputs = self._variables.read(database, self.derived.read_by(outputs.values()))
+        inputs |= self.request_headers.columns | self.response_headers.columns | self._stamps
+        return self.derived.evaluate(database, inputs, outputs)
 
     def has_variable_for(self, field: FieldName) -> pa.Array | None:
         """Text that is empty unless the record has a place for the field, filled or not."""
@@ -208,7 +199,7 @@ class Fields:
             "status": when(self.status.is_null(), when(~status.matches(r"^(?:0+|-1)$"), "status")),
             "size": first_of(
                 *(
-                    when(self.size(each).is_null(), when(~each.starts_with("-"), "size"))
+                    when(self.size(each).is_null(), when(~each.starts_with("-"), "size")).shared()
                     for each in map(self.text, _SIZES)
                 )
             ),

@@ -3,19 +3,22 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gateaudit.core.arrays import Flags, size_of
+from gateaudit.core.dictionaries import Codes, encoded_if_repeating, for_each_value
 from gateaudit.core.distinct import distinct_rows
 from gateaudit.core.sql import (
     Database,
     Sql,
     call,
     case,
+    column,
     concat,
     first_of,
     list_of,
@@ -28,12 +31,14 @@ from gateaudit.core.sql import (
 )
 from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.framing.exports import json_pointer
-from gateaudit.ingest.parse.reader import TEXT, Scan
+from gateaudit.ingest.parse.reader import TEXT, Bound, Scan
+from gateaudit.ingest.parse.skeletons import Cut, KeyPath, is_worth_compiling
 from gateaudit.ingest.parse.templates import decoded_bytes
 from gateaudit.ingest.parse.variables import parents_of_interest
 
-KeyPath = tuple[str, ...]
 _FIRST_LOOK = 100
+# Python reads each distinct skeleton, about this many times slower than DuckDB reads a record.
+_LEAST_REPEATS = 30
 
 
 @dataclass(frozen=True)
@@ -100,16 +105,35 @@ class JsonScan(Scan):
         self._containers: list[KeyPath] = [()]
         self._paths: dict[str, list[KeyPath]] = {}
         self._parents: set[str] = set()
+        self._layout_of_row: Codes
         # A few records nearly always show the nesting, which saves passes over all of them.
-        self._explore(_FIRST_LOOK)
+        self._explore(self.texts[:_FIRST_LOOK])
         while self._unpack_containers():
-            self._explore(_FIRST_LOOK)
-        if len(texts) > _FIRST_LOOK:
-            self._explore(len(texts))
+            self._explore(self.texts[:_FIRST_LOOK])
+        self._cut = self._cut_if_quicker()
+        if self._cut:
+            self._explore(self._cut.skeletons)
+            self._layout_of_row = self._layout_of_row.take(self._cut.skeleton_of_row)
+        elif len(texts) > _FIRST_LOOK:
+            self._explore(self.texts)
 
-    def _explore(self, rows: int) -> None:
+    def _cut_if_quicker(self) -> Cut | None:
+        if not is_worth_compiling(self.texts):
+            return None
+        cut = Cut(self.texts)
+        if size_of(cut.skeletons) * _LEAST_REPEATS > size_of(self.texts):
+            return None
+        # DuckDB also takes some things that are not JSON, such as NaN.
+        if (
+            len(others := self.texts.filter(~cut.is_understood))
+            and rewritten(self._database, others, call("json_valid", TEXT)).true_count
+        ):
+            return None
+        return cut
+
+    def _explore(self, texts: pa.Array) -> None:
         while True:
-            paths = self._list_keys(self.texts[:rows])
+            paths = self._list_keys(texts)
             fresh = [
                 path
                 for path in paths
@@ -161,12 +185,28 @@ class JsonScan(Scan):
             self.texts = rewritten(self._database, self.texts, _unpacked(path))
         return not self.texts[:_FIRST_LOOK].equals(before[:_FIRST_LOOK])
 
-    def bind(self, names: Sequence[str]) -> tuple[Sql, list[Sql]]:
+    def bind(self, names: Sequence[str]) -> Bound:
         paths = [path for name in names for path in self._paths[name]]
-        # The empty key keeps the list from being empty when no variable is wanted.
-        found = _at("json_extract_string", [("",), *paths]).shared()
-        slot = {path: found.item(position) for position, path in enumerate(paths, 2)}
-        return found.is_not_null(), [first_of(*map(slot.get, self._paths[n])) for n in names]
+        if self._cut:
+            inputs = {str(n): self._parsed(*e) for n, e in enumerate(self._cut.values(paths))}
+            slot = dict(zip(paths, map(column, inputs), strict=True))
+            inputs["understood"], readable = pa.array(self._cut.is_understood), column("understood")
+        else:
+            # The empty key keeps the list from being empty when no variable is wanted.
+            found = _at("json_extract_string", [("",), *paths]).shared()
+            slot = {path: found.item(position) for position, path in enumerate(paths, 2)}
+            inputs, readable = {"text": self.texts}, found.is_not_null()
+        return Bound(inputs, readable, [first_of(*map(slot.get, self._paths[n])) for n in names])
+
+    def _parsed(self, values: pa.Array, is_json: Flags) -> pa.Array:
+        if not is_json.any():
+            return values
+        parse = partial(
+            rewritten, self._database, expression=call("json_extract_string", TEXT, "$")
+        )
+        if is_json.all():
+            return for_each_value(parse, encoded_if_repeating(values))
+        return pc.replace_with_mask(values, is_json, parse(values.filter(is_json)))
 
     def listing(self, entry: Callable[[str], str | None]) -> pa.Array:
         entries = pa.array([f"{each}," if each else "" for each in map(entry, self._key_names)])

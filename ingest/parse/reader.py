@@ -8,11 +8,22 @@ from typing import ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
+from gateaudit.core.arrays import Columns
 from gateaudit.core.sql import Database, Sql, column
 from gateaudit.ingest.formats.definition import Definition
 
 TEXT = column("text")
 """A record, as readers get it."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Whether each record is readable, and some of its variables."""
+
+    inputs: Columns
+    """What the expressions read."""
+    readable: Sql
+    values: list[Sql]
 
 
 class Scan(ABC):
@@ -25,8 +36,7 @@ class Scan(ABC):
         self.names = names
 
     @abstractmethod
-    def bind(self, names: Sequence[str]) -> tuple[Sql, list[Sql]]:
-        """From the column `text`: whether the record is readable, and these variables."""
+    def bind(self, names: Sequence[str]) -> Bound: ...
 
     def listing(self, entry: Callable[[str], str | None]) -> pa.Array:
         """For each record, `entry` of each of its variables, every one followed by a comma."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 from gateaudit.core.sql import Database, Sql, call, concat, mapped, private, when
 from gateaudit.ingest.formats.definition import Definition, spelling
 from gateaudit.ingest.parse.json_records import JsonReader, rewritten
-from gateaudit.ingest.parse.reader import TEXT, Scan
+from gateaudit.ingest.parse.reader import TEXT, Bound, Scan
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class TableReader:
     def as_json(self, database: Database, texts: pa.Array) -> pa.Array:
         """An object for each row, or NULL if its cells do not fit the header."""
         scan = _TableScan(texts, self)
-        readable, cells = scan.bind(scan.names)
-        pairs = zip(map(private, scan.names), cells, strict=True)
-        row = when(readable, call("json_object", *itertools.chain(*pairs)))
+        bound = scan.bind(scan.names)
+        pairs = zip(map(private, scan.names), bound.values, strict=True)
+        row = when(bound.readable, call("json_object", *itertools.chain(*pairs)))
         return rewritten(database, texts, row)
 
 
@@ -44,7 +44,7 @@ class _TableScan(Scan):
         super().__init__(texts, list(dict.fromkeys(filter(None, reader.columns))))
         self._reader = reader
 
-    def bind(self, names: Sequence[str]) -> tuple[Sql, list[Sql]]:
+    def bind(self, names: Sequence[str]) -> Bound:
         columns, delimiter = self._reader.columns, self._reader.delimiter
         sign = re.escape(delimiter)
         # Each cell is matched with its delimiter, so that empty ones match too.
@@ -57,7 +57,8 @@ class _TableScan(Scan):
         readable = (found >= least) & nothing_more & ~_is_torn(cells.item(-1))
         values = [_trimmed(cells.item(columns.index(name) + 1).shared()) for name in names]
         values = [_unquoted(each).shared() for each in values]
-        return readable, list(map(_with_decimal_point, values)) if delimiter == ";" else values
+        values = list(map(_with_decimal_point, values)) if delimiter == ";" else values
+        return Bound({"text": self.texts}, readable, values)
 
 
 def _trimmed(cell: Sql) -> Sql:

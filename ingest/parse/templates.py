@@ -1,22 +1,25 @@
 """Text formats, written as nginx writes them: `$remote_addr - $remote_user [$time_local] ...`.
 
-A template compiles twice: to string splitting, which is four times quicker, and to a regular
-expression for the lines that splitting cannot be sure of.
+A template compiles twice: to splitting, which is many times quicker, and to a regular expression
+for the lines that splitting cannot be sure of.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gateaudit.core.arrays import bytes_of, flags
+from gateaudit.core.dictionaries import encoded_if_repeating
 from gateaudit.core.errors import InputError
-from gateaudit.core.sql import Database, Sql, all_of, call, case, concat, first_of, list_of, null
+from gateaudit.core.sql import Database, Sql, call, case, column, concat, first_of, list_of, null
 from gateaudit.ingest.formats.definition import Definition
-from gateaudit.ingest.parse.reader import TEXT, Scan
+from gateaudit.ingest.parse.reader import TEXT, Bound, Scan
+from gateaudit.ingest.parse.spans import Spans
 from gateaudit.ingest.parse.splitting import Splitter
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
@@ -125,39 +128,47 @@ class _TemplateScan(Scan):
         super().__init__(texts, list(dict.fromkeys(reader.template.names)))
         self._reader = reader
 
-    def bind(self, names: Sequence[str]) -> tuple[Sql, list[Sql]]:
+    def bind(self, names: Sequence[str]) -> Bound:
+        has_escapes = self._reader.template.escaped and _has_backslash(self.texts)
+        by_splitting = self._reader.by_splitting
+        bound = self._split(names, has_escapes) if by_splitting else self._matched(names)
+        if not has_escapes:
+            return bound
+        return replace(bound, values=[unescaped(e.shared()).cast("VARCHAR") for e in bound.values])
+
+    def _split(self, names: Sequence[str], has_escapes: bool) -> Bound:
         template = self._reader.template
-        if self._reader.by_splitting:
-            splitter = Splitter(extra_fields=self._reader.extra_fields or template.is_open_ended)
-            splitter.split(TEXT, template.pieces, last=True)
-            checks, values = splitter.checks + _sense(template, splitter.values), splitter.values
-        else:
-            groups = [each for each in self.names if each in names] or self.names[:1]
-            loose = self._reader.extra_fields
-            regex = template.regex(extra_fields=loose, raw_quotes=loose, groups=groups)
-            keys = [f"g{position}" for position in range(len(groups))]
-            found = call("regexp_extract", TEXT, regex, list_of(keys)).shared()
-            checks = [TEXT.matches(regex)]
-            values = {name: found.item(key) for name, key in zip(groups, keys, strict=True)}
-        wanted = [values.get(name, null("VARCHAR")) for name in names]
-        if template.escaped and _has_backslash(self.texts):
-            wanted = [unescaped(each.shared()).cast("VARCHAR") for each in wanted]
-            checks += [~TEXT.contains('\\"')] if self._reader.by_splitting else []
-        return all_of(checks), wanted
+        extra_fields = self._reader.extra_fields or template.is_open_ended
+        splitter = Splitter(Spans.of(self.texts), template.pieces, extra_fields=extra_fields)
+        fits, parts = splitter.fits, splitter.values
+        if has_escapes:
+            fits &= ~flags(pc.match_substring(self.texts, '\\"'))
+        # These two checks tell a line from one with as many fields in another order.
+        if "ident" in parts:
+            fits &= parts["ident"].equals("-")
+        address = dict(template.patterns).get("remote_addr")
+        wanted = [each for each in parts if each in names or (address and each == "remote_addr")]
+        inputs = {f"${each}": encoded_if_repeating(parts[each].texts(fits)) for each in wanted}
+        values = {each: column(f"${each}") for each in wanted}
+        readable = column("fits")
+        if address:
+            readable &= call("regexp_full_match", values.get("remote_addr"), address).shared()
+        found = [values.get(name, null("VARCHAR")) for name in names]
+        return Bound(inputs | {"fits": pa.array(fits)}, readable, found)
 
-
-def _sense(template: Template, values: dict[str, Sql]) -> list[Sql]:
-    """The few checks that tell a line from one with as many fields in another order."""
-    checks = [values["ident"].eq("-")] if "ident" in values else []
-    if pattern := dict(template.patterns).get("remote_addr"):
-        checks.append(call("regexp_full_match", values.get("remote_addr"), pattern))
-    return checks
+    def _matched(self, names: Sequence[str]) -> Bound:
+        groups = [each for each in self.names if each in names] or self.names[:1]
+        loose = self._reader.extra_fields
+        regex = self._reader.template.regex(extra_fields=loose, raw_quotes=loose, groups=groups)
+        keys = {name: f"g{position}" for position, name in enumerate(groups)}
+        found = call("regexp_extract", TEXT, regex, list_of(keys.values())).shared()
+        values = [found.item(keys[name]) for name in names]
+        return Bound({"text": self.texts}, TEXT.matches(regex), values)
 
 
 def _has_backslash(texts: pa.Array) -> bool:
     # One search of the whole buffer is far quicker than a search of each line.
-    whole = pa.Array.from_buffers(pa.uint8(), texts.buffers()[2].size, [None, texts.buffers()[2]])
-    return bool(pc.any(pc.equal(whole, pa.scalar(ord("\\"), pa.uint8()))).as_py())
+    return bool((bytes_of(texts) == ord("\\")).any())
 
 
 def unescaped(value: Sql) -> Sql:

@@ -1,10 +1,13 @@
 """Finding a definition's sources among the variables that a block of records really has."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
+from gateaudit.core.arrays import Columns
+from gateaudit.core.dictionaries import encoded_if_repeating
+from gateaudit.core.evaluation import evaluate
 from gateaudit.core.headers import header_key
-from gateaudit.core.sql import NULL, Sql, all_of, call, column, first_of, select, sql, when
+from gateaudit.core.sql import NULL, Database, Sql, all_of, call, column, first_of, sql, when
 from gateaudit.ingest.formats.definition import Definition, FieldName, Headers, spelling
 from gateaudit.ingest.parse.reader import Scan
 
@@ -36,7 +39,7 @@ def header_name(variable: str, group: Headers) -> str | None:
 
 
 class Variables:
-    """Hands out a column for each variable, then writes the query that provides those in use."""
+    """Hands out a column for each variable, then reads those in use."""
 
     def __init__(self, scan: Scan, definition: Definition) -> None:
         self.scan = scan
@@ -102,18 +105,19 @@ class Variables:
         texts = (each.replace("{", "{{").replace("}", "}}") for each in _PLACEHOLDER.split(source))
         return sql(f"({'{}'.join(list(texts)[::2])})", *values)
 
-    def query(self, wanted: Collection[str], table: str, passed: Iterable[str]) -> str:
-        """`readable`, the variables among the `wanted` columns, and the table's `passed` ones."""
+    def read(self, database: Database, wanted: Collection[str]) -> Columns:
+        """`readable`, and the variables among the `wanted` columns."""
         used = {name: own for name, own in self._columns.items() if own in wanted}
         used |= {name: self._columns[name] for name in self._counts}
-        readable, values = self.scan.bind(list(used))
+        bound = self.scan.bind(list(used))
+        values = dict(zip(used.values(), bound.values, strict=True))
         # With a value more or less, each name would belong to its neighbour's value.
-        readable &= all_of(
-            call("len", values[list(used).index(holder)].split("|")).eq(count)
+        readable = bound.readable & all_of(
+            call("len", values[used[holder]].split("|")).eq(count).shared()
             for holder, count in self._counts.items()
         )
-        outputs = {"readable": readable, **dict(zip(used.values(), values, strict=True))}
-        return f"({select(outputs | {name: column(name) for name in passed}, table)})"
+        found = evaluate(database, bound.inputs, values | {"readable": readable})
+        return {n: encoded_if_repeating(e) if n in values else e for n, e in found.items()}
 
 
 def capture_counts(definition: Definition, variables: Collection[str]) -> dict[str, int]:

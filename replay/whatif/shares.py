@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gateaudit.core.arrays import Flags
-from gateaudit.core.distinct import Codes
+from gateaudit.core.dictionaries import Codes
 from gateaudit.replay.binding import Binding
 from gateaudit.replay.traffic import Traffic
 
