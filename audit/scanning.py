@@ -20,11 +20,24 @@ from gateaudit.core.sql import (
     select,
     when,
 )
+from gateaudit.core.sql.grouping import select_by_kind
 from gateaudit.policies.matching import matching
+from gateaudit.policies.named_requests import ROUTING_COLUMNS
 from gateaudit.policies.view import View
+from gateaudit.store.outline import OUTLINE
 
 _HIT = 8
 """Added to the outcome of a request that breaks the rule."""
+_FEW_VALUES = {
+    *("segment", "source", "capture", "host", "method", "status", "refused_by", "resolution_us"),
+    *("route", *ROUTING_COLUMNS, "caller_kind", "auth_scheme", "tier", "error_code"),
+    *("response_shape", "response_keys", "response_has_bom", "response_is_utf8", OUTLINE.column),
+    *(
+        f"{side}_{each}"
+        for side in ("request", "response")
+        for each in ("header_names", "headers_logged", "content_type", "body_state")
+    ),
+}
 
 
 def served_outcome(view: View) -> Sql:
@@ -40,7 +53,7 @@ def tally(view: View, outcomes: Mapping[str, Sql], where: Sql, tallies: Table) -
     each_outcome = list_of(
         e if e.is_constant else column(f"o{n}") for n, e in enumerate(outcomes.values())
     )
-    places = {name: column(name) for name in ("source", "host", "method", "route", "time_us")}
+    places = {name: column(name) for name in ("source", "host", "method", "route")}
     # Results are saved for each segment.
     places["segment"] = column("segment") if view.snapshot.saved else literal(0)
     database, wanted = view.database, f"(FROM {view} WHERE {where})"
@@ -48,11 +61,8 @@ def tally(view: View, outcomes: Mapping[str, Sql], where: Sql, tallies: Table) -
         "outcomes",
         f"""
         SELECT segment, source, host, concat_ws(' ', method, route) AS route,
-            {each_outcome} AS outcomes, requests, last_us
-        FROM (
-            SELECT * EXCLUDE (time_us), count(*) AS requests, max(time_us) AS last_us
-            FROM ({select(places | named, wanted)}) GROUP BY ALL
-        )
+            {each_outcome} AS outcomes, sum(count)::BIGINT AS requests, max(time_us) AS last_us
+        FROM ({select_by_kind(places | named, wanted, _FEW_VALUES, "time_us")}) GROUP BY ALL
         """,
     )
     rules = f"unnest({list_of(outcomes)}) WITH ORDINALITY AS rules(rule, position)"

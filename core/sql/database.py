@@ -18,7 +18,15 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from gateaudit.core.sql.expressions import PRIVATE_MARK, Sql, composed, identifier, list_of, literal
+from gateaudit.core.sql.expressions import (
+    PRIVATE_MARK,
+    Sql,
+    as_condition,
+    composed,
+    identifier,
+    list_of,
+    literal,
+)
 
 Row = dict[str, Any]
 TRACE = logging.getLogger("gateaudit.sql")
@@ -197,7 +205,9 @@ class Table:
 
     def holds(self, value: Sql) -> Sql:
         """Whether the value is in this table's only column."""
-        return value if value.is_absent else composed(["(", value, " IN (FROM ", self, "))"])
+        if value.is_absent:
+            return value
+        return as_condition(composed(["(", value, " IN (FROM ", self, "))"]))
 
     def lookup(self, key: Sql) -> Sql:
         """For a table of `key` and `value`: the value under that key, or NULL."""

@@ -14,6 +14,9 @@ from typing import NoReturn, TypeAlias
 Value: TypeAlias = "Sql | str | float | bool | None"
 PRIVATE_MARK = "/*private*/"
 _ITEM, _SO_FAR = "item", "so_far"
+LAMBDA_PARAMETERS = frozenset([_ITEM, _SO_FAR])
+ANY_COLUMN = "*"
+"""Among the columns of an expression that may read any."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -27,6 +30,8 @@ class Sql:
     is_shared: bool = False
     is_never_true: bool = False
     """As an AND with a NULL is. It can still be either false or NULL."""
+    is_condition: bool = False
+    """It is known to be true, false or NULL."""
     name: str = ""
     """Of a plain column."""
     choices: tuple["Sql", ...] = ()
@@ -49,7 +54,7 @@ class Sql:
     def shared(self) -> "Sql":
         """Has `select` compute this once a row. DuckDB would compute it at each mention."""
         is_trivial = self.is_constant or len(self.parts) == 1
-        if self.is_shared or is_trivial or self.columns & {_ITEM, _SO_FAR}:
+        if self.is_shared or is_trivial or self.columns & LAMBDA_PARAMETERS:
             return self
         return replace(self, is_shared=True)
 
@@ -62,25 +67,25 @@ class Sql:
     def __invert__(self) -> "Sql":
         if self.is_constant and not self.is_absent:
             return literal(not self.value)
-        return _strict("(NOT {})", self)
+        return _test("(NOT {})", self)
 
     def eq(self, other: Value) -> "Sql":
-        return _strict("({} = {})", self, other)
+        return _test("({} = {})", self, other)
 
     def ne(self, other: Value) -> "Sql":
-        return _strict("({} <> {})", self, other)
+        return _test("({} <> {})", self, other)
 
     def __lt__(self, other: Value) -> "Sql":
-        return _strict("({} < {})", self, other)
+        return _test("({} < {})", self, other)
 
     def __le__(self, other: Value) -> "Sql":
-        return _strict("({} <= {})", self, other)
+        return _test("({} <= {})", self, other)
 
     def __gt__(self, other: Value) -> "Sql":
-        return _strict("({} > {})", self, other)
+        return _test("({} > {})", self, other)
 
     def __ge__(self, other: Value) -> "Sql":
-        return _strict("({} >= {})", self, other)
+        return _test("({} >= {})", self, other)
 
     def __add__(self, other: Value) -> "Sql":
         return _strict("({} + {})", self, other)
@@ -101,17 +106,17 @@ class Sql:
         return _strict("({} % {})", self, other)
 
     def between(self, low: Value, high: Value) -> "Sql":
-        return _strict("({} BETWEEN {} AND {})", self, low, high)
+        return _test("({} BETWEEN {} AND {})", self, low, high)
 
     def is_in(self, values: Iterable[Value]) -> "Sql":
         values = list(values)
-        return _strict("({} IN ({}))", self, _separated(", ", values)) if values else FALSE
+        return _test("({} IN ({}))", self, _separated(", ", values)) if values else FALSE
 
     def is_null(self) -> "Sql":
-        return literal(self.is_absent) if self.is_constant else sql("({} IS NULL)", self)
+        return literal(self.is_absent) if self.is_constant else _test("({} IS NULL)", self)
 
     def is_not_null(self) -> "Sql":
-        return literal(not self.is_absent) if self.is_constant else sql("({} IS NOT NULL)", self)
+        return literal(not self.is_absent) if self.is_constant else _test("({} IS NOT NULL)", self)
 
     def is_true(self) -> "Sql":
         return self.or_else(False)
@@ -130,7 +135,9 @@ class Sql:
         return call("nullif", self, value)
 
     def cast(self, kind: str) -> "Sql":
-        return null(kind) if self.is_absent else sql(f"CAST({{}} AS {kind})", self)
+        if self.is_absent:
+            return null(kind)
+        return as_condition(sql(f"CAST({{}} AS {kind})", self), kind == "BOOLEAN")
 
     def try_cast(self, kind: str) -> "Sql":
         return null(kind) if self.is_absent else sql(f"try_cast({{}} AS {kind})", self)
@@ -151,16 +158,16 @@ class Sql:
         return call("strlen", self)
 
     def contains(self, part: Value) -> "Sql":
-        return call("contains", self, part)
+        return _test("contains({}, {})", self, part)
 
     def starts_with(self, start: Value) -> "Sql":
-        return call("starts_with", self, start)
+        return _test("starts_with({}, {})", self, start)
 
     def ends_with(self, end: Value) -> "Sql":
-        return call("ends_with", self, end)
+        return _test("ends_with({}, {})", self, end)
 
     def like(self, pattern: str) -> "Sql":
-        return _strict("({} LIKE {})", self, pattern)
+        return _test("({} LIKE {})", self, pattern)
 
     def split(self, separator: str) -> "Sql":
         return call("string_split", self, separator)
@@ -181,7 +188,7 @@ class Sql:
         return call("replace", self, old, new)
 
     def matches(self, pattern: Value) -> "Sql":
-        return call("regexp_matches", self, pattern)
+        return _test("regexp_matches({}, {})", self, pattern)
 
     def extract(self, pattern: Value) -> "Sql":
         """The pattern's first group, or NULL."""
@@ -249,7 +256,7 @@ def _pieces(template: str) -> list[tuple[str, str | None]]:
 
 def verbatim(text: str) -> Sql:
     """SQL that a user wrote. It gets lines of its own, since it may end in a comment."""
-    return Sql(("(\n", text, "\n)"))
+    return Sql(("(\n", text, "\n)"), frozenset([ANY_COLUMN]))
 
 
 def composed(parts: Iterable[object]) -> Sql:
@@ -265,6 +272,19 @@ def _strict(template: str, *values: Value) -> Sql:
     """For SQL that is NULL as soon as one of its values is."""
     operands = list(map(literal, values))
     return NULL if any(each.is_absent for each in operands) else sql(template, *operands)
+
+
+def _test(template: str, *values: Value) -> Sql:
+    return as_condition(_strict(template, *values))
+
+
+def as_condition(expression: Sql, is_one: bool = True) -> Sql:
+    is_news = is_one and not expression.is_constant
+    return Sql(expression.parts, expression.columns, is_condition=True) if is_news else expression
+
+
+def _are_conditions(values: Iterable[Sql]) -> bool:
+    return all(e.is_condition or e.is_absent or isinstance(e.value, bool) for e in values)
 
 
 def call(function: str, *arguments: Value) -> Sql:
@@ -289,7 +309,7 @@ def _connected(word: str, conditions: Iterable[Sql], *, decisive: bool) -> Sql:
     if len(open_ones) == 1 or all(each.is_absent for each in open_ones):
         return open_ones[0]
     never = (any if decisive is False else all)(map(_is_never_true, open_ones))
-    return replace(sql("({})", _separated(word, open_ones)), is_never_true=never)
+    return replace(sql("({})", _separated(word, open_ones)), is_never_true=never, is_condition=True)
 
 
 def _is_never_true(condition: Sql) -> bool:
@@ -300,7 +320,8 @@ def first_of(*values: Value) -> Sql:
     """The first that is not NULL."""
     possible = [each for each in map(literal, values) if not each.is_absent]
     if len(possible) > 1 and not possible[0].is_constant:
-        return replace(sql("coalesce({})", _separated(", ", possible)), choices=tuple(possible))
+        first = sql("coalesce({})", _separated(", ", possible))
+        return replace(first, choices=tuple(possible), is_condition=_are_conditions(possible))
     return possible[0] if possible else NULL
 
 
@@ -316,7 +337,8 @@ def case(branches: Iterable[tuple[Sql, Value]], otherwise: Value = None) -> Sql:
     if not possible or (last.is_absent and all(value.is_absent for _, value in possible)):
         return last
     whens = _separated(" ", (sql("WHEN {} THEN {}", *each) for each in possible))
-    return sql("(CASE {} END)", whens if last.is_absent else sql("{} ELSE {}", whens, last))
+    whole = sql("(CASE {} END)", whens if last.is_absent else sql("{} ELSE {}", whens, last))
+    return as_condition(whole, _are_conditions([*(value for _, value in possible), last]))
 
 
 def when(condition: Sql, value: Value, otherwise: Value = None) -> Sql:
@@ -345,7 +367,7 @@ def reduced(values: Sql, start: Value, step: Callable[[Sql, Sql], Sql]) -> Sql:
     body = step(column(_SO_FAR), column(_ITEM))
     result = sql(f"list_reduce({{}}, lambda {_SO_FAR}, {_ITEM}: {{}}, {{}})", values, body, start)
     return replace(
-        result, columns=(body.columns - {_SO_FAR, _ITEM}) | values.columns | literal(start).columns
+        result, columns=(body.columns - LAMBDA_PARAMETERS) | values.columns | literal(start).columns
     )
 
 

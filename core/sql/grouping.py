@@ -1,0 +1,47 @@
+"""Grouping rows before a long computation, so that it is done once for each kind of row."""
+
+from collections.abc import Collection, Mapping
+from functools import cache
+
+from gateaudit.core.sql.expressions import LAMBDA_PARAMETERS, Sql, column, identifier
+from gateaudit.core.sql.select import select
+
+
+def select_by_kind(
+    outputs: Mapping[str, Sql], source: object, narrow: Collection[str], latest: str
+) -> str:
+    """The outputs for each kind of row, with its `count` and the largest value of `latest`.
+
+    `narrow` are the columns with few values. Of the others, only the answers to the outputs'
+    questions tell kinds apart.
+    """
+
+    @cache
+    def tests_in(expression: Sql) -> tuple[Sql, ...] | None:
+        """The conditions through which it reads the other columns, or None if it needs a value."""
+        if expression.columns.issubset(narrow):
+            return ()
+        can_be_asked = expression.is_condition and not expression.columns & LAMBDA_PARAMETERS
+        if can_be_asked and expression.columns.isdisjoint(narrow):
+            return (expression,)
+        inner = [tests_in(each) for each in expression.parts if isinstance(each, Sql)]
+        if inner and None not in inner:
+            return tuple(dict.fromkeys(test for each in inner for test in each or ()))
+        return (expression,) if can_be_asked else None
+
+    asked = [test for each in outputs.values() for test in tests_in(each) or ()]
+    asked += [each for each in outputs.values() if tests_in(each) is None]
+    names: dict[str, str] = {}
+    given = {
+        each: column(names.setdefault(select({"": each}, ""), f"_answer{len(names)}"))
+        for each in dict.fromkeys(asked)
+    }
+    read = {name for each in outputs.values() for name in each.columns if name in narrow}
+    keys = {name: column(name) for name in sorted(read)} | {e.name: q for q, e in given.items()}
+    kinds = f"""(
+        SELECT * EXCLUDE ({identifier(latest)}), count(*) AS count,
+            max({identifier(latest)}) AS {identifier(latest)}
+        FROM ({select(keys | {latest: column(latest)}, source)}) GROUP BY ALL
+    )"""
+    totals = {name: column(name) for name in ("count", latest)}
+    return select({**outputs, **totals}, kinds, given=given)
