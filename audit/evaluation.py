@@ -22,7 +22,7 @@ from gateaudit.audit.hits import (
 from gateaudit.audit.promises import Promises
 from gateaudit.audit.rules.base import Check, rules_of
 from gateaudit.audit.rules.custom import SqlRule
-from gateaudit.audit.scanning import hits_sql, outcome_of, served_outcome, tally
+from gateaudit.audit.scanning import has_suspects, hits_sql, outcome_of, served_outcome, tally
 from gateaudit.core.errors import PolicyError, StoreError
 from gateaudit.core.sql import TRUE, Sql, Table, column, select, sql
 from gateaudit.core.workers import Workers
@@ -137,8 +137,8 @@ class _Group:
 
     def run(self, names: Sequence[str], where: Sql, tallies: Table, hits: Table) -> None:
         broken = tally(self.view, {name: self._outcomes[name] for name in names}, where, tallies)
-        joined = {name: each.joined for name, each in self._checks.items() if name in names}
-        broken |= {name for name, each in joined.items() if each and not each.is_empty}
+        checks = ((name, each) for name, each in self._checks.items() if name in names)
+        broken |= {name for name, each in checks if has_suspects(self.view, each)}
         self.add_hits(broken, where, hits)
 
     def add_hits(self, names: Collection[str], where: Sql, hits: Table) -> None:

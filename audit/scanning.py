@@ -100,6 +100,15 @@ def _any_fault(check: Check) -> Sql:
     return any_of(condition for condition, _ in check.faults)
 
 
+def has_suspects(view: View, check: Check) -> bool:
+    """Whether the check has a table, with a row that is worth a scan of the requests."""
+    if check.joined is None:
+        return False
+    is_faulty = _any_fault(check)
+    is_enough = is_faulty.is_constant or is_faulty.columns <= set(check.joined.column_names)
+    return view.database.has_rows(check.joined, is_faulty if is_enough else None)
+
+
 def hits_sql(
     view: View, rule_id: str, rule: Rule, check: Check, waivers: Sequence[int], where: Sql = TRUE
 ) -> str:

@@ -92,6 +92,12 @@ def _links_sql(view: View, earlier: Sql, is_read: Sql = TRUE) -> str:
     body_or_key = f"""coalesce(body, min(body) OVER (
         PARTITION BY target, key ORDER BY time_us
         RANGE BETWEEN {RETRY_WITHIN_US} PRECEDING AND {RETRY_WITHIN_US} FOLLOWING), key)"""
+    # Only requests about then matter: a retry, and with keys whatever may lend either its body.
+    slot_us, lend_us = RETRY_WITHIN_US // 2, 0 if key.is_absent else RETRY_WITHIN_US
+    slots = " || ".join(
+        f"generate_series(({first} - {lend_us}) // {slot_us}, ({last} + {lend_us}) // {slot_us})"
+        for first, last in (("time_us", "time_us"), ("end_us", f"end_us + {RETRY_WITHIN_US}"))
+    )
     return f"""
         WITH candidates AS (
             SELECT id, segment, time_us, end_us, status,
@@ -103,7 +109,8 @@ def _links_sql(view: View, earlier: Sql, is_read: Sql = TRUE) -> str:
                 {earlier.is_true()} AS is_earlier
             FROM {view}
             WHERE {is_read & is_traceable(view)}
-                AND {target} IN (SELECT {target} FROM {view} WHERE {is_read & earlier})
+                AND hash({target}, time_us // {slot_us}) IN (
+                    SELECT hash({target}, unnest({slots})) FROM {view} WHERE {is_read & earlier})
         ), identified AS (
             SELECT *, hash(target, {"body" if key.is_absent else body_or_key}) AS identity
             FROM candidates

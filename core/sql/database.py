@@ -214,6 +214,10 @@ class Table:
         return composed(["(SELECT value FROM ", self, " WHERE key = ", key, ")"])
 
     @property
+    def column_names(self) -> list[str]:
+        return list(self._database.arrow(f"FROM {self} LIMIT 0").column_names)
+
+    @property
     def is_empty(self) -> bool:
         return not self._database.has_rows(self)
 

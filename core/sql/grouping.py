@@ -22,12 +22,13 @@ def select_by_kind(
         if expression.columns.issubset(narrow):
             return ()
         can_be_asked = expression.is_condition and not expression.columns & LAMBDA_PARAMETERS
-        if can_be_asked and expression.columns.isdisjoint(narrow):
-            return (expression,)
         inner = [tests_in(each) for each in expression.parts if isinstance(each, Sql)]
-        if inner and None not in inner:
-            return tuple(dict.fromkeys(test for each in inner for test in each or ()))
-        return (expression,) if can_be_asked else None
+        if not inner or None in inner:
+            return (expression,) if can_be_asked else None
+        tests = tuple(dict.fromkeys(test for each in inner for test in each or ()))
+        # One answer is cheaper to group by than several.
+        is_one = can_be_asked and tests[1:] and expression.columns.isdisjoint(narrow)
+        return (expression,) if is_one else tests
 
     asked = [test for each in outputs.values() for test in tests_in(each) or ()]
     asked += [each for each in outputs.values() if tests_in(each) is None]
