@@ -188,7 +188,7 @@ class JsonScan(Scan):
     def bind(self, names: Sequence[str]) -> Bound:
         paths = [path for name in names for path in self._paths[name]]
         if self._cut:
-            inputs = {str(n): self._parsed(*e) for n, e in enumerate(self._cut.values(paths))}
+            inputs = {f"value{n}": self._parsed(*e) for n, e in enumerate(self._cut.values(paths))}
             slot = dict(zip(paths, map(column, inputs), strict=True))
             inputs["understood"], readable = pa.array(self._cut.is_understood), column("understood")
         else:

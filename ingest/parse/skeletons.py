@@ -69,7 +69,7 @@ class _Pass:
         numbers = np.empty(len(texts), np.int32)
         count = _loops().write_skeletons(data, offsets, typed, out, ends, numbers, places, firsts)
         written = texts_in(out, ends[: count + 1].astype(np.int32))
-        skeletons = spread(written, pa.array(numbers, mask=numbers < 0))
+        skeletons = spread(written, pa.array(numbers, mask=(numbers < 0) | flags(texts.is_null())))
         return _Pass(data, skeletons, places, firsts[:-1])
 
 

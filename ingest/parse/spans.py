@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from gateaudit.core.arrays import Bytes, Flags, Integers, bytes_of, offsets_of, texts_in
 
 _Words = NDArray[np.uint64]
-# So much is compared at once, which stays in the CPU's cache.
-_PIECE_BYTES = 1 << 18
 
 
 class _Places:
@@ -19,10 +17,8 @@ class _Places:
 
     def __init__(self, data: Bytes, byte: int) -> None:
         self._words = np.zeros(len(data) // 64 + 2, np.dtype("<u8"))
-        bits = self._words.view(np.uint8)
-        for start in range(0, len(data), _PIECE_BYTES):
-            found = np.packbits(data[start : start + _PIECE_BYTES] == byte, bitorder="little")
-            bits[start // 8 :][: len(found)] = found
+        bits = np.packbits(data == byte, bitorder="little")
+        self._words.view(np.uint8)[: len(bits)] = bits
         firsts = np.arange(0, 64 * len(self._words), 64) + _zeros_before(self._words)
         firsts[self._words == 0] = len(data)
         self._after_word = np.minimum.accumulate(firsts[:0:-1])[::-1].copy()

@@ -13,10 +13,10 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import bytes_of, flags
-from gateaudit.core.dictionaries import encoded_if_repeating
+from gateaudit.core.arrays import bytes_of, flags, offsets_of
+from gateaudit.core.dictionaries import encoded_if_repeating, is_encoded
 from gateaudit.core.errors import InputError
-from gateaudit.core.sql import Database, Sql, call, case, column, concat, first_of, list_of, null
+from gateaudit.core.sql import Database, Sql, call, case, column, concat, first_of, list_of
 from gateaudit.ingest.formats.definition import Definition
 from gateaudit.ingest.parse.reader import TEXT, Bound, Scan
 from gateaudit.ingest.parse.spans import Spans
@@ -24,6 +24,8 @@ from gateaudit.ingest.parse.splitting import Splitter
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _MORE = " ..."
+# So many, with all that is noted about them, fit in the CPU's cache.
+_LINES_AT_ONCE = 12_000
 _QUOTED = r'(?:[^"\\]|\\.)*'
 _EXTRA_FIELDS = rf'(?: (?:[^"\\]|\\.|"{_QUOTED}")*)?'
 _LIST = r"[^ ,]*(?:(?:, ?| : )[^ ,]+)*"
@@ -129,32 +131,42 @@ class _TemplateScan(Scan):
         self._reader = reader
 
     def bind(self, names: Sequence[str]) -> Bound:
-        has_escapes = self._reader.template.escaped and _has_backslash(self.texts)
-        by_splitting = self._reader.by_splitting
-        bound = self._split(names, has_escapes) if by_splitting else self._matched(names)
-        if not has_escapes:
+        bound = self._split(names) if self._reader.by_splitting else self._matched(names)
+        if not self._reader.template.escaped:
             return bound
-        return replace(bound, values=[unescaped(e.shared()).cast("VARCHAR") for e in bound.values])
+        read = {name for each in bound.values for name in each.columns}
+        escaped = {name for name in read if _has_backslash(bound.inputs[name])}
+        values = [
+            unescaped(each.shared()).cast("VARCHAR") if each.columns & escaped else each
+            for each in bound.values
+        ]
+        return replace(bound, values=values)
 
-    def _split(self, names: Sequence[str], has_escapes: bool) -> Bound:
-        template = self._reader.template
-        extra_fields = self._reader.extra_fields or template.is_open_ended
-        splitter = Splitter(Spans.of(self.texts), template.pieces, extra_fields=extra_fields)
-        fits, parts = splitter.fits, splitter.values
-        if has_escapes:
-            fits &= ~flags(pc.match_substring(self.texts, '\\"'))
-        # These two checks tell a line from one with as many fields in another order.
-        if "ident" in parts:
-            fits &= parts["ident"].equals("-")
-        address = dict(template.patterns).get("remote_addr")
-        wanted = [each for each in parts if each in names or (address and each == "remote_addr")]
-        inputs = {f"${each}": encoded_if_repeating(parts[each].texts(fits)) for each in wanted}
-        values = {each: column(f"${each}") for each in wanted}
-        readable = column("fits")
+    def _split(self, names: Sequence[str]) -> Bound:
+        address = dict(self._reader.template.patterns).get("remote_addr")
+        wanted = [e for e in self.names if e in names or (address and e == "remote_addr")]
+        starts = range(0, len(self.texts), _LINES_AT_ONCE)
+        pieces = (self._cut(self.texts[each : each + _LINES_AT_ONCE], wanted) for each in starts)
+        fits, *parts = map(pa.concat_arrays, zip(*pieces, strict=True))
+        inputs = {f"part{n}": encoded_if_repeating(each) for n, each in enumerate(parts)}
+        values, readable = dict(zip(wanted, map(column, inputs), strict=True)), column("fits")
+        # This, and a dash for `ident`, tell a line from one with its fields in another order.
         if address:
             readable &= call("regexp_full_match", values.get("remote_addr"), address).shared()
-        found = [values.get(name, null("VARCHAR")) for name in names]
-        return Bound(inputs | {"fits": pa.array(fits)}, readable, found)
+        return Bound(inputs | {"fits": fits}, readable, [values[name] for name in names])
+
+    def _cut(self, lines: pa.Array, names: Sequence[str]) -> list[pa.Array]:
+        """Which lines fit, and then these variables."""
+        template = self._reader.template
+        extra_fields = self._reader.extra_fields or template.is_open_ended
+        splitter = Splitter(Spans.of(lines), template.pieces, extra_fields=extra_fields)
+        fits, parts = splitter.fits, splitter.values
+        if template.escaped and _has_backslash(lines):
+            fits &= ~flags(pc.match_substring_regex(lines, r'\\"'))
+        if "ident" in parts:
+            fits &= parts["ident"].equals("-")
+        nothing = pa.nulls(len(lines), pa.string())
+        return [pa.array(fits), *(parts[e].texts(fits) if e in parts else nothing for e in names)]
 
     def _matched(self, names: Sequence[str]) -> Bound:
         groups = [each for each in self.names if each in names] or self.names[:1]
@@ -166,9 +178,11 @@ class _TemplateScan(Scan):
         return Bound({"text": self.texts}, TEXT.matches(regex), values)
 
 
-def _has_backslash(texts: pa.Array) -> bool:
+def _has_backslash(column: pa.Array) -> bool:
+    texts = column.dictionary if is_encoded(column) else column
     # One search of the whole buffer is far quicker than a search of each line.
-    return bool((bytes_of(texts) == ord("\\")).any())
+    offsets = offsets_of(texts)
+    return bool((bytes_of(texts)[offsets[0] : offsets[-1]] == ord("\\")).any())
 
 
 def unescaped(value: Sql) -> Sql:
