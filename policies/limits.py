@@ -197,6 +197,8 @@ class Limit(Section):
     expire: Duration | None = None
     refuses: Match | None = None
     """Of the requests that it counts, those that it may refuse."""
+    counts_malformed: bool = False
+    """It also counts what the gateway turned away as not being HTTP, and never refuses that."""
     dry_run: bool = False
     status: Annotated[int, Field(ge=400, le=599)] = 429
     also_denied: Match | None = None
@@ -288,6 +290,11 @@ class Limit(Section):
     @property
     def is_by_caller(self) -> bool:
         return "caller" in self.key or "token" in self.key
+
+    @property
+    def refusable(self) -> Match | None:
+        """The well-formed requests that it may refuse. None if it may refuse all that it counts."""
+        return self.refuses or (Match() if self.counts_malformed else None)
 
     @property
     def reads_addresses(self) -> bool:

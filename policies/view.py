@@ -24,6 +24,14 @@ class View(NamedRequests):
         ).is_true()
 
     @property
+    def is_malformed(self) -> Sql:
+        """The gateway could not read a request, so it answered before any limit could."""
+        lacks_some = self.snapshot.comes_from(
+            lambda each: 0 < each.traits.filled["method"] < each.traits.filled["time"]
+        )
+        return (lacks_some & self["method"].is_null() & self["status"].is_in([400, 408])).is_true()
+
+    @property
     def decided_against(self) -> Sql:
         """Whether a limit refused the request, or would have but for a dry run."""
         return self.refused | self["refused_by"].eq(DRY_RUN)

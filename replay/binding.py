@@ -64,7 +64,7 @@ def _bindings(traffic: Traffic, policy: Policy) -> Iterator[Binding]:
         if algorithm_of(limit).family == "parallel":
             unknown |= ~traffic.flags("timed")
         variants, variant = _variants(traffic, policy, limit)
-        if limit.refuses is not None and limit.quota is not None:
+        if limit.refusable is not None and limit.quota is not None:
             spared, maybe_spared = traffic.spared(limit)
             variant, unknown = np.where(spared, len(variants), variant), unknown | maybe_spared
             variants = [*variants, limit.with_quota(_NEVER_REACHED)]

@@ -79,14 +79,25 @@ def _attributes(view: View, limits: Sequence[Limit]) -> dict[str, Sql]:
     found = key_attributes(view, limits)
     if any(algorithm_of(each).family == "parallel" for each in limits):
         found["timed"] = view["duration_ms"].is_not_null()
-    matches = [e for limit in limits for e in (limit.match, limit.refuses) if e is not None]
-    stated = {_name_of(each): matching(view, each).cast("BOOLEAN") for each in matches}
+    matches = [e for limit in limits for e in (limit.match, limit.refusable) if e is not None]
+    stated = {
+        _name_of(e): (matching(view, e) & ~view.is_malformed).cast("BOOLEAN") for e in matches
+    }
+    stated |= {
+        _counted_by(each): matching(view, each.match).cast("BOOLEAN")
+        for each in limits
+        if each.counts_malformed
+    }
     stated |= {_name_of(each.cost): _cost(view, each) for each in limits if each.cost}
     return found | dict(sorted(stated.items()))
 
 
 def _name_of(setting: Match | tuple[Cost, ...]) -> str:
     return repr(setting)
+
+
+def _counted_by(limit: Limit) -> str:
+    return _name_of(limit.match) + " or malformed" * limit.counts_malformed
 
 
 def _cost(view: View, limit: Limit) -> Sql:
@@ -276,11 +287,11 @@ class Traffic:
 
     def matches(self, limit: Limit) -> tuple[Flags, Flags]:
         """The subjects that match, and those of which the log cannot tell."""
-        return self.flags(_name_of(limit.match)), self.lacks(_name_of(limit.match))
+        return self.flags(_counted_by(limit)), self.lacks(_counted_by(limit))
 
     def spared(self, limit: Limit) -> tuple[Flags, Flags]:
         """The subjects that it only counts, and those of which the log cannot tell."""
-        name = _name_of(limit.refuses or Match())
+        name = _name_of(limit.refusable or Match())
         return ~self.flags(name) & ~self.lacks(name), self.lacks(name)
 
     def costs(self, limit: Limit) -> tuple[Integers, Flags]:
