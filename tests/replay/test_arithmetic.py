@@ -127,6 +127,21 @@ def test_a_sliding_counter_at_the_edges_of_its_windows():
     assert key.ask(SECOND, cost=3)[::3] == (False, 9 * SECOND)
 
 
+@pytest.mark.parametrize(
+    ("counts_refused", "charge", "spent", "left"),
+    [(1, ALWAYS, 1, 1), (1, ALWAYS, 3, 0), (0, ALWAYS, 1, 2), (1, IF_ADMITTED, 2, 1)],
+)
+def test_a_refusal_that_is_judged_late_takes_only_what_a_bucket_had_left(
+    counts_refused, charge, spent, left
+):
+    key = key_of(algorithm="token_bucket", rate="1/second", burst=3)
+    key.served([10] * spent)
+    key.ask(9 * SECOND, charge, counts_refused=counts_refused)
+    assert key.ask(10 * SECOND)[1] == left
+    # It runs up no debt, and the refill still starts from the latest request.
+    assert [key.ask(11 * SECOND + each)[1] for each in (-1, 0)] == [left, left + 1]
+
+
 def test_haproxy_forgets_a_key_when_it_expires_or_after_two_periods():
     key = key_of(algorithm="haproxy", rate="2/10s", expire="3s")
     assert key.served([0, 0, 2.999]) == 2 and key.served([5.999, 5.999]) == 2

@@ -44,7 +44,10 @@ from gateaudit.policies.gateways.values import (
 from gateaudit.policies.limits import Limit
 
 _PHASES = ("tcp-request connection", "tcp-request session", "tcp-request content", "http-request")
-_REFUSALS = {"deny": 403, "tarpit": 500, "return": 200, "reject": 0, "silent-drop": 0, "auth": 401}
+_UNANSWERED = 444
+"""What the log format makes of the -1 of a request that HAProxy closed without an answer."""
+_REFUSALS = {"deny": 403, "tarpit": 500, "return": 200, "auth": 401}
+_REFUSALS |= dict.fromkeys(("reject", "silent-drop"), _UNANSWERED)
 _ENDINGS = (*_REFUSALS, "redirect", "use-service")
 _COMPOSITES = {"base": (HOST, PATH), "base32": (HOST, PATH), "url32": (HOST, URL)}
 _FRONTEND = Subject("field", "frontend")
@@ -58,6 +61,10 @@ class _Track:
     key: str
     when: Condition
     follows_a_refusal: bool
+
+    @property
+    def precedes_parsing(self) -> bool:
+        return self.line.words[1] in ("connection", "session")
 
 
 @dataclass
@@ -310,6 +317,7 @@ def _add_limits(rules: _Rules, sections: list[Section], imported: Imported) -> N
         own |= {"status": refusal.status} if refusal.status != 403 else {}
         own |= {"stacking": "in_order"} if track.follows_a_refusal else {}
         same = [e for e in rules.tracks if (e.table, e.key) == (track.table, track.key)]
+        own |= {"counts_malformed": True} if any(each.precedes_parsing for each in same) else {}
         has_key = both(*map(is_sent, subjects))
         counted = given(either(*(each.when for each in same)), has_key)
         refused = given(either(*(when for _, when in refusal.places)), both(has_key, counted))

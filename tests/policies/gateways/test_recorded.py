@@ -93,6 +93,28 @@ def test_a_change_of_config_is_gated(old, new, code):
     assert result.code == code, result.err
 
 
+@pytest.mark.parametrize(("name", "refusals"), [("reject", 6), ("silent-drop", 12)])
+def test_haproxy_counts_malformed_requests_only_if_it_tracks_connections(name, refusals):
+    config, log = (CASES / "unanswered" / f"{name}.{each}" for each in ("cfg", "log"))
+    found = cli("simulate", log, "--policy", config, "--format", "json").json
+    assert (found["limited"], found["observed_limited"], found["agreement"]) == (
+        refusals,
+        refusals,
+        1,
+    )
+    rules = cli("audit", log, "--policy", config, "--format", "json").json["rules"]
+    assert [rules[each]["violations"] for each in ("limit.premature", "limit.unenforced")] == [0, 0]
+
+
+def test_a_malformed_request_that_is_counted_is_never_refused():
+    config, log = (CASES / "unanswered" / f"silent-drop.{each}" for each in ("cfg", "log"))
+    cli("simulate", log, "--policy", config, "--set", "fe.rate=1/10s", "--decisions", "all.csv")
+    malformed = [
+        each["limited"] for each in read_csv("all.csv") if each["status"] in ("400", "408")
+    ]
+    assert malformed == ["false"] * 6
+
+
 @pytest.mark.parametrize(
     ("config", "log"),
     [
