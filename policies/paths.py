@@ -104,8 +104,12 @@ def _clear_path_matches(path: Sql, pattern: str) -> Sql:
     if not re.search(r"[*{]", stem):
         below = path.starts_with if pattern.endswith("/**") else path.eq
         return below(f"{stem}/") | path.eq(stem)
-    # The longest literal part rules most paths out before the pattern has to run.
-    literal = max((each.rstrip("/") for each in re.split(_WILDCARD, pattern)[::2]), key=len)
+    pieces = re.split(_WILDCARD, pattern.rstrip("/"))
+    if len(pieces) == 3 and pieces[:2] == ["", "**"] and pieces[2]:
+        return path.ends_with(pieces[2]) | path.ends_with(f"{pieces[2]}/")
+    # The longest literal part rules most paths out before the pattern has to run. A search for it
+    # would stop at every slash if it began with one.
+    literal = max((each.strip("/") for each in pieces[::2]), key=len)
     return when(~path.contains(literal), False, path.matches(_regex(pattern, _segment_regex)))
 
 
