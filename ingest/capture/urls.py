@@ -1,5 +1,6 @@
 """Method, host, path, query and route, with secrets masked."""
 
+import string
 from collections.abc import Iterable
 from functools import partial
 
@@ -7,14 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns, has_values
-from gateaudit.core.dictionaries import spread
+from gateaudit.core.dictionaries import encoded_if_repeating, spread
 from gateaudit.core.distinct import Inputs, PerDistinct, compute, distinct
+from gateaudit.core.evaluation import evaluate
 from gateaudit.core.sql import (
     Database,
     Sql,
     any_of,
     call,
     case,
+    column,
     concat,
     first_of,
     joined,
@@ -69,12 +72,14 @@ class UrlCapture:
         """`match_path` and `match_query` are inputs too, for rows that were stored before."""
         values, codes = distinct(inputs)
         found = compute(self._database, values, partial(_parts, masker=self._masker))
+        if "path" in found:
+            found["route"] = _without_common_ids(self._database, found["path"])
         if "url" in found and (suspect := found["url"].is_valid()).true_count:
             own = {
                 n: each.filter(suspect) for n, each in (values | {"url": found.pop("url")}).items()
             }
             for name, fixed in self._masked(own).items():
-                usual = found.get(name, pa.nulls(len(suspect), fixed.type))
+                usual = found.get(name, pa.nulls(len(suspect), fixed.type)).cast(fixed.type)
                 found[name] = pc.replace_with_mask(usual, suspect, fixed)
         if "route" in found:
             found |= self._routes(self._database, {"path": found["route"]})
@@ -91,6 +96,17 @@ class UrlCapture:
         safe = pc.if_else(hides_more, decoded, without_random(logged))
         formula = partial(_stored, key=self._masker.hash_key)
         return found | compute(self._database, urls | {"safe": safe}, formula)
+
+
+def _without_common_ids(database: Database, paths: pa.Array) -> pa.Array:
+    """Leaves few distinct paths for `route_of`. Each gets a slash at its end."""
+    # Most paths differ only in the number that they end in, and Arrow drops that far quicker.
+    stems = pc.ascii_rtrim(paths, string.digits)
+    has_id = pc.and_(pc.ends_with(stems, "/"), pc.invert(pc.ends_with(paths, "/")))
+    stems = pc.if_else(has_id, pc.binary_join_element_wise(stems, "0", ""), paths)
+    # The slash spares the pattern a group, which would make it three times slower.
+    route = concat(column("path"), "/").substitute(rf"/(?:\d+|{UUID})/", "/{id}/")
+    return evaluate(database, {"path": encoded_if_repeating(stems)}, {"route": route})["route"]
 
 
 def _parts(inputs: Inputs, masker: Masker) -> dict[str, Sql]:
@@ -136,9 +152,6 @@ def _parts(inputs: Inputs, masker: Masker) -> dict[str, Sql]:
         .extract(r"^([\w.-]{1,253}|\[[\da-f:.]+\])(?::\d+)?$"),
         "path": path,
         "query": when(url.size() > path.size() + 1, _query(url)),
-        # The commonest ids go here, so that few distinct paths are left for `route_of`. The added
-        # slash spares the pattern a group, which would make it three times slower.
-        "route": concat(path, "/").substitute(rf"/(?:\d+|{UUID})/", "/{id}/"),
         "url": when(suspect, concat(when(has_password, "@", ""), url)),
     }
 

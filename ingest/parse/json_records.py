@@ -145,9 +145,11 @@ class JsonScan(Scan):
 
     def _list_keys(self, texts: pa.Array) -> list[KeyPath]:
         keys = _at("json_keys", self._containers)
-        # Most records have the same keys, so only one of each kind has them listed.
-        hashes = rewritten(self._database, texts, sql("hash({})", keys))
-        self._layout_of_row, examples = distinct_rows([hashes])
+        self._layout_of_row = examples = np.arange(len(texts), dtype=np.int32)
+        if len(texts) > _FIRST_LOOK:
+            # Most records have the same keys, so only one of each kind has them listed.
+            hashes = rewritten(self._database, texts, sql("hash({})", keys))
+            self._layout_of_row, examples = distinct_rows([hashes])
         layouts = rewritten(self._database, texts.take(examples), keys)
         lists = layouts.flatten()
         list_of_key = pc.list_parent_indices(lists).to_numpy()
