@@ -1,21 +1,18 @@
 """The compiled loops behind `skeletons.py`. Importing this loads numba.
 
-They look at `WIDTH` bytes at a time, so each buffer must be that much longer than its content.
+A place is where a value stands: its start, its length and its way, packed into one integer.
 """
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
 from gateaudit.core.arrays import Bytes, Integers
 from gateaudit.core.jit import INLINED, jit
+from gateaudit.core.wide_steps import WIDTH, copy, prefetch, string_stops, trailing_zeros
 
-WIDTH = 32
 AS_WRITTEN, ESCAPED, FOR_A_PARSER, NOTHING = range(4)
 """How a value's text is had: as it stands, by undoing simple escapes, by a parser, or as NULL."""
 
@@ -34,7 +31,6 @@ _UNESCAPED = np.zeros(256, np.uint8)
 _UNESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 _HEX = np.full(256, -1 << 16)
 _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
-_VECTOR = ir.VectorType(ir.IntType(8), WIDTH)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -43,46 +39,20 @@ def _inlined(function: _Function) -> _Function:
     return cast(_Function, register_jitable(**INLINED)(function))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+@_inlined
+def _plain_bytes(stops: Any, at: int) -> int:
+    """How many come before the next of `string_stops`, up to `WIDTH`.
 
-
-def _code_to_copy(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    source, target = (
-        builder.bitcast(
-            _address(context, builder, signature.args[n], *arguments[n : n + 2]),
-            _VECTOR.as_pointer(),
-        )
-        for n in (0, 2)
-    )
-    signs = builder.load(source, align=1)
-    builder.store(signs, target, align=1)
-    stops = (
-        builder.icmp_unsigned(relation, signs, ir.Constant(_VECTOR, [byte] * WIDTH))
-        for relation, byte in (("==", _QUOTE), ("==", _BACKSLASH), ("<", _SPACE))
-    )
-    bits = builder.bitcast(reduce(builder.or_, stops), ir.IntType(WIDTH))
-    return builder.zext(builder.cttz(bits, ir.Constant(ir.IntType(1), 0)), ir.IntType(64))
-
-
-def _code_to_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    place, number = _address(context, builder, signature.args[0], *arguments), ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [place.type, number, number, number])
-    prefetch = builder.module.declare_intrinsic("llvm.prefetch", fnty=kind)
-    # For reading, into every level of the cache, as data.
-    builder.call(prefetch, [place, number(0), number(3), number(1)])
-
-
-_copy_plain: Any = intrinsic(
-    lambda _, data, at, out, to: (types.int64(data, types.int64, out, types.int64), _code_to_copy)
-)
-"""Copies `WIDTH` bytes, and tells how many come before a quote, a backslash or a control code."""
-_prefetch: Any = intrinsic(lambda _, data, at: (types.none(data, types.int64), _code_to_prefetch))
-"""A block is larger than the CPU's cache, and waiting for memory would be half of the work."""
+    Looking that up is quicker than comparing bytes, since each step waits for the last.
+    """
+    word = np.uint64(at >> 5)
+    bits = np.int64(stops[word]) | np.int64(stops[word + np.uint64(1)]) << WIDTH
+    return int(trailing_zeros(bits >> (at & 31) | 1 << WIDTH))
 
 
 def _skeletons(
     data: Bytes,
+    stops: Any,
     offsets: Integers,
     typed: bool,
     out: Bytes,
@@ -98,9 +68,21 @@ def _skeletons(
     stack, count = np.zeros((_MOST_DEPTH + 1, 5), np.int64), 0
     recent = np.full(_RECENT, -1)
     for row in range(len(numbers)):
+        for word in range(offsets[row] // WIDTH, offsets[row + 1] // WIDTH + 2):
+            prefetch(data, word * WIDTH + _BYTES_AHEAD)
+            stops[word] = string_stops(data, word * WIDTH)
         start = ends[count]
         end, firsts[row + 1] = _skeleton(
-            data, offsets[row], offsets[row + 1], typed, out, start, places, firsts[row], stack
+            data,
+            stops,
+            offsets[row],
+            offsets[row + 1],
+            typed,
+            out,
+            start,
+            places,
+            firsts[row],
+            stack,
         )
         length = end - start
         number = recent[length % _RECENT] if end > 0 else -1
@@ -127,6 +109,7 @@ _CLOSING, _PLACE, _ODDITIES, _EARLIER_ITEM, _ITEM = range(5)
 @_inlined
 def _skeleton(
     data: Bytes,
+    stops: Any,
     at: int,
     end: int,
     typed: bool,
@@ -170,7 +153,7 @@ def _skeleton(
                 depth -= 1
         elif sign == _QUOTE:
             out[to] = _QUOTE
-            at, written, way, odd = _string(data, at + 1, end, out, to + 1)
+            at, written, way, odd = _string(data, stops, at + 1, end, out, to + 1)
             oddities += odd
             if at > end:
                 return failed
@@ -228,15 +211,17 @@ def _without_repeat(out: Bytes, to: int, stack: Integers, depth: int, typed: boo
 
 
 @_inlined
-def _string(data: Bytes, at: int, end: int, out: Bytes, to: int) -> tuple[int, int, int, bool]:
+def _string(
+    data: Bytes, stops: Any, at: int, end: int, out: Bytes, to: int
+) -> tuple[int, int, int, bool]:
     """Copies it from after its first quote. Returns its end in both, its way, and if it is odd.
 
     If it is broken, it ends after `end`.
     """
     way, is_odd, shift = AS_WRITTEN, False, to - at
     while at < end:
-        _prefetch(data, at + _BYTES_AHEAD)
-        plain = _copy_plain(data, at, out, at + shift)
+        copy(data, at, out, at + shift)
+        plain = _plain_bytes(stops, at)
         at += plain
         if plain == WIDTH:
             continue
@@ -253,7 +238,7 @@ def _string(data: Bytes, at: int, end: int, out: Bytes, to: int) -> tuple[int, i
             length = 12
         elif code < 0 or 0xD800 <= code < 0xE000:
             break
-        _copy_plain(data, at, out, at + shift)
+        copy(data, at, out, at + shift)
         at, way, is_odd = at + length, FOR_A_PARSER, True
     return end + 1, to, way, is_odd
 
@@ -271,7 +256,7 @@ def _code(data: Bytes, at: int) -> int:
 def _scalar(data: Bytes, at: int, end: int, out: Bytes, to: int) -> tuple[int, int, int]:
     """Writes one of the same type. Returns its end in both, or -1, and its way."""
     start = at
-    _copy_plain(data, at, out, to)
+    copy(data, at, out, to)
     if data[at] > _NINE:
         length = 5 if _is(data, at, _FALSE) else 4
         is_null = _is(data, at, _NULL)
@@ -336,6 +321,7 @@ def _sizes(places: Integers, firsts: Integers, numbers: Any, positions: Integers
 
 def _values(
     data: Bytes,
+    stops: Any,
     places: Integers,
     firsts: Integers,
     numbers: Any,
@@ -352,9 +338,10 @@ def _values(
             at, way = place >> 32, place & 3
             end = at + (place >> 2 & _LENGTH) * (way != NOTHING)
             while at < end:
-                _prefetch(data, at + _BYTES_AHEAD)
-                plain = _copy_plain(data, at, out, to)
-                if way != ESCAPED or plain == WIDTH or at + plain >= end:
+                prefetch(data, at + _BYTES_AHEAD)
+                copy(data, at, out, to)
+                plain = _plain_bytes(stops, at) if way == ESCAPED else WIDTH
+                if plain == WIDTH or at + plain >= end:
                     plain = min(WIDTH, end - at)
                     at, to = at + plain, to + plain
                 else:

@@ -15,6 +15,7 @@ from types import ModuleType
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from gateaudit.core.arrays import (
     Bytes,
@@ -32,7 +33,7 @@ from gateaudit.core.dictionaries import Codes, decoded, spread
 KeyPath = tuple[str, ...]
 COMPILE_FROM_BYTES = 30 << 20
 """Only logs of over 100 MB have blocks this large. Smaller ones do not repay loading numba."""
-PADDING = 64
+PADDING = 96
 """Texts are copied unless their buffer goes on for this many bytes."""
 _LOOPS = "gateaudit.ingest.parse.json_loops"
 
@@ -48,6 +49,8 @@ def _loops() -> ModuleType:
 @dataclass(frozen=True)
 class _Pass:
     data: Bytes
+    stops: NDArray[np.uint32]
+    """A bit for each byte at which a string may stop being plain."""
     skeletons: pa.Array
     """Dictionary-encoded. NULL for a text that is not understood."""
     places: Integers
@@ -65,12 +68,15 @@ class _Pass:
         # Untyped, a digit becomes two quotes. A value with its key takes four bytes or more.
         out = room_for(size * (2 - typed) + PADDING, np.uint8)
         places = room_for(1 if typed else size // 4 + 2 * len(texts) + 1, np.int64)
+        stops = room_for((size + PADDING) // 32, np.uint32)
         ends, firsts = np.zeros((2, len(offsets)), np.int64)
         numbers = np.empty(len(texts), np.int32)
-        count = _loops().write_skeletons(data, offsets, typed, out, ends, numbers, places, firsts)
+        count = _loops().write_skeletons(
+            data, stops, offsets, typed, out, ends, numbers, places, firsts
+        )
         written = texts_in(out, ends[: count + 1].astype(np.int32))
         skeletons = spread(written, pa.array(numbers, mask=(numbers < 0) | flags(texts.is_null())))
-        return _Pass(data, skeletons, places, firsts[:-1])
+        return _Pass(data, stops, skeletons, places, firsts[:-1])
 
 
 def typed_skeletons(texts: pa.Array) -> pa.Array:
@@ -104,7 +110,7 @@ class Cut:
         out = room_for(int(rooms.sum()), np.uint8)
         ends = room_for(len(paths) * (rows + 1), np.int32).reshape(len(paths), rows + 1)
         ends[:, 0], ways = np.cumsum(rooms) - rooms, np.empty((len(paths), rows), np.uint8)
-        loops.write_values(found.data, *layout, out, ends, ways)
+        loops.write_values(found.data, found.stops, *layout, out, ends, ways)
         return [
             (texts_in(out, own, way != loops.NOTHING), way == loops.FOR_A_PARSER)
             for own, way in zip(ends, ways, strict=True)
