@@ -12,6 +12,7 @@ from gateaudit.core.units import HOUR
 from gateaudit.replay.memory import Memory
 from gateaudit.replay.traffic import Batch, Traffic
 from gateaudit.store.dependencies import dependencies_of, digest
+from gateaudit.store.pieces import Merging, Pieces, Unit
 from gateaudit.store.saved import UNTIL_AN_ERASURE, Result, packed, unpacked
 from gateaudit.store.snapshot import arrived_between
 
@@ -56,49 +57,56 @@ class Chapters:
             passed = [e[(start <= e) & (e < end)].tolist() for e in (restarts, *events)]
             self._keys.append(key := digest(key, start, end, requests, passed))
 
-    def run(self, judging: Judging) -> Iterator[pa.Table]:
-        saved = self._saved_chapters()
-        yield from map(unpacked, filter(None, saved))
-        if len(saved) == len(self._starts):
-            return
-        pieces, fresh = self._pieces(len(saved)), list[Result]()
-        piece = next(pieces, None)
-        for number in range(len(saved), len(self._starts)):
+    def run(self, judging: Judging, merging: Merging | None = None) -> Iterator[pa.Table]:
+        if not self._store:
+            return (table for _, found in self._replayed(judging, 0) for table in found)
+        units = [Unit(each, UNTIL_AN_ERASURE) for each in self._starts.tolist()]
+        digests = {"": dict(enumerate(self._keys))}
+        pieces = Pieces(self._traffic.view.snapshot, digests, [merging], units=units)
+        if missing := pieces.missing.get(""):
+            chapters = self._replayed(judging, self._resumed(min(missing)))
+            pieces.keep_packed({("", n): [_packed(list(found))] for n, found in chapters})
+        return pieces.tables()[0]
+
+    def _replayed(self, judging: Judging, first: int) -> Iterator[tuple[int, Iterator[pa.Table]]]:
+        """Each chapter's number and what is found in it, which must be read before the next."""
+        batches = self._batches(first)
+        waiting = next(batches, None)
+
+        def found_in(number: int, restart: int) -> Iterator[pa.Table]:
+            nonlocal waiting
+            while waiting and waiting[0] == number:
+                yield from judging(waiting[1], restart)
+                waiting = next(batches, None)
+
+        for number in range(first, len(self._starts)):
             if (restart := self._restart_of(number)) == self._starts[number]:
                 self._memory.reset(restart)
-            elif self._is_worth_a_bookmark(number) and number > len(saved):
-                fresh.append(self._result(self._bookmark(number), self._memory.table()))
-            found = []
-            while piece and piece[0] == number:
-                for table in judging(piece[1], restart):
-                    found += [table] * bool(self._store)
-                    yield table
-                piece = next(pieces, None)
-            if self._store:
-                whole = pa.concat_tables(found) if found else None
-                fresh.append(self._result(self._keys[number], whole))
-        if self._store:
-            self._store.keep(fresh)
+            elif self._store and self._is_worth_a_bookmark(number) and number > first:
+                content = packed(self._memory.table())
+                self._store.keep([Result(self._bookmark(number), UNTIL_AN_ERASURE, content)])
+            yield number, found_in(number, restart)
 
-    def _saved_chapters(self) -> list[bytes]:
-        """From the first on. The memory is left as it was after the last of them."""
-        if not self._store:
-            return []
-        found = self._store.fetch(self._keys)
-        saved = [found[each] for each in itertools.takewhile(found.__contains__, self._keys)]
-        for number in range(len(saved), 0, -1):
-            if number == len(self._starts) or self._restart_of(number) == self._starts[number]:
-                return saved[:number]
+    def _resumed(self, wanted: int) -> int:
+        """The last chapter up to that one to go on from. The memory is left as at its start."""
+        assert self._store
+        for number in range(wanted, 0, -1):
+            if self._restart_of(number) == self._starts[number]:
+                return number
             for content in self._store.fetch([self._bookmark(number)]).values():
                 self._memory.reset(self._restart_of(number))
                 if self._memory.restore(unpacked(content)):
-                    return saved[:number]
-        return []
+                    return number
+        return 0
 
-    def _pieces(self, first: int) -> Iterator[tuple[int, Batch]]:
+    def _batches(self, first: int) -> Iterator[tuple[int, Batch]]:
         """The requests from that chapter on, each batch with its chapter's number."""
         since_us = int(self._starts[first]) - self._margin_us
         traffic, is_later = self._traffic, arrived_between(since_us, ALL_TIME[1])
+        if first:
+            snapshot = traffic.view.snapshot
+            left = sum(e.rows for e in snapshot.request_segments if e.span[1] >= since_us)
+            self._memory.expect(left / max(snapshot.requests, left, 1))
         for batch in traffic.batches_where(is_later) if first else traffic.batches():
             numbers = (np.searchsorted(self._starts, batch.time_us[[0, -1]], "right") - 1).tolist()
             cuts = np.searchsorted(batch.time_us, self._starts[numbers[0] + 1 : numbers[1] + 1])
@@ -119,5 +127,6 @@ class Chapters:
         """The key of the memory at that chapter's start."""
         return digest("memory", self._keys[number - 1])
 
-    def _result(self, key: str, table: pa.Table | None) -> Result:
-        return Result(key, UNTIL_AN_ERASURE, b"" if table is None else packed(table))
+
+def _packed(tables: Sequence[pa.Table]) -> bytes:
+    return packed(pa.concat_tables(tables)) if tables else b""

@@ -43,6 +43,11 @@ class Memory:
         for limiter in self._limiters:
             limiter.reset(log_start_us)
 
+    def expect(self, share: float) -> None:
+        """Only this share of the requests is left, which may not be worth loading numba for."""
+        for limiter in self._limiters:
+            limiter.work = int(limiter.work * share)
+
     def table(self) -> pa.Table:
         """A row for each key."""
         tables = [_SCHEMA.empty_table()]

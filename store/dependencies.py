@@ -24,7 +24,7 @@ from gateaudit.store.snapshot import Snapshot
 from gateaudit.store.source_facts import SOURCES_MARK
 
 _VARYING = re.compile(rf"{re.escape(SOURCES_MARK)}\(([\d, ]+)\)|\b[a-z_]+_\d+\b")
-_CODE_FOLDERS = ("core", "store", "ingest", "policies", "replay", "audit")
+_CODE_FOLDERS = ("core", "store", "ingest", "policies", "replay", "audit", "reports")
 _RUN_BITS = 12
 """A table's rows are summed up for runs of requests, which are then shared out to the segments."""
 _NAMING = ("file", "first_id")

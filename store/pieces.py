@@ -17,6 +17,8 @@ from gateaudit.store.dependencies import digest
 from gateaudit.store.saved import Result, owned_by, packed, unpacked
 from gateaudit.store.snapshot import Snapshot
 
+Piece = tuple[str, int]
+"""The name of a result, and the number of a unit."""
 Merging = Callable[[str], str]
 """Gives a query for fewer rows that say the same as those of the named table."""
 
@@ -25,9 +27,16 @@ _MOST_VOLUME_BYTES = 32 << 20
 _MERGE_FROM_ROWS = 2000
 
 
+class Unit(NamedTuple):
+    """What a piece is of: a segment, or else a stretch of time."""
+
+    name: object
+    owner: str
+
+
 class _Run(NamedTuple):
     result: str
-    segments: tuple[int, ...]
+    units: tuple[int, ...]
 
 
 def adding_up(aggregates: Mapping[str, str]) -> Merging:
@@ -48,15 +57,20 @@ class Pieces:
         digests: Mapping[str, Mapping[int, str]],
         mergings: Sequence[Merging | None],
         name: str = "''",
+        units: Sequence[Unit] = (),
     ) -> None:
-        """There is a merging for each table. The column `name` tells a row's result."""
+        """There is a merging for each table. The column `name` tells a row's result.
+
+        The numbers in `digests` are positions in `units`, which are the segments unless given.
+        """
         assert snapshot.saved
         self._snapshot, self._store, self._name = snapshot, snapshot.saved, name
         self._digests, self._mergings = digests, mergings
-        self._ranks = [digest(each.name) for each in snapshot.request_segments]
+        self._units = units or [Unit(each.name, each.name) for each in snapshot.request_segments]
+        self._ranks = [digest(each.name) for each in self._units]
         self._contents: dict[_Run, Sequence[bytes]] = {}
         self.missing: dict[str, set[int]] = defaultdict(set)
-        """For each result that lacks any, the segments."""
+        """For each result that lacks any, the units."""
         self._volumes = [
             run for name, own in digests.items() for run in self._runs(name, sorted(own))
         ]
@@ -64,22 +78,22 @@ class Pieces:
         while wanted:
             wanted = [part for run in self._not_saved(wanted) for part in self._parts(run)]
 
-    def _runs(self, result: str, segments: Sequence[int]) -> list[_Run]:
-        """Each ends with a segment that outranks all later ones."""
+    def _runs(self, result: str, units: Sequence[int]) -> list[_Run]:
+        """Each ends with a unit that outranks all later ones."""
         ends: list[int] = []
-        for position, number in enumerate(segments):
-            while ends and self._ranks[segments[ends[-1] - 1]] < self._ranks[number]:
+        for position, number in enumerate(units):
+            while ends and self._ranks[units[ends[-1] - 1]] < self._ranks[number]:
                 ends.pop()
             ends.append(position + 1)
-        return [_Run(result, tuple(segments[a:b])) for a, b in itertools.pairwise([0, *ends])]
+        return [_Run(result, tuple(units[a:b])) for a, b in itertools.pairwise([0, *ends])]
 
     def _parts(self, run: _Run) -> list[_Run]:
-        """The volumes that there were before its last segment came, and that segment."""
-        *earlier, last = run.segments
+        """The volumes that there were before its last unit came, and that unit."""
+        *earlier, last = run.units
         return [*self._runs(run.result, earlier), _Run(run.result, (last,))] if earlier else []
 
     def _keys(self, run: _Run) -> list[str]:
-        whole = digest(run.result, [self._digests[run.result][each] for each in run.segments])
+        whole = digest(run.result, [self._digests[run.result][each] for each in run.units])
         return [f"{whole}-{table}" for table in range(len(self._mergings))]
 
     def _not_saved(self, runs: Sequence[_Run]) -> Iterator[_Run]:
@@ -88,29 +102,37 @@ class Pieces:
         for run, own in keys.items():
             if all(key in saved for key in own):
                 self._contents[run] = [saved[key] for key in own]
-            elif len(run.segments) == 1:
-                self.missing[run.result].update(run.segments)
+            elif len(run.units) == 1:
+                self.missing[run.result].update(run.units)
             else:
                 yield run
 
     def keep(self, names: Sequence[str], segments: Sequence[int], tables: Sequence[object]) -> None:
         """The tables, or subqueries, have all rows of these results for these segments."""
         found = [dict(self._split(each)) for each in tables]
-        runs = [_Run(n, (e,)) for n in names for e in segments if e in self.missing.get(n, ())]
-        self._contents |= {run: [own.get(run, b"") for own in found] for run in runs}
-        self._save(runs)
+        wanted = itertools.product(names, segments)
+        self.keep_packed({piece: [own.get(piece, b"") for own in found] for piece in wanted})
 
-    def _split(self, table: object) -> Iterator[tuple[_Run, bytes]]:
+    def keep_packed(self, pieces: Mapping[Piece, Sequence[bytes]]) -> None:
+        """Each has the content of each table, which is empty if there are no rows."""
+        fresh = {
+            _Run(result, (number,)): contents
+            for (result, number), contents in pieces.items()
+            if number in self.missing.get(result, ())
+        }
+        self._contents |= fresh
+        self._save(list(fresh))
+
+    def _split(self, table: object) -> Iterator[tuple[Piece, bytes]]:
         query = f"SELECT {self._name} AS piece, * FROM {table} ORDER BY piece, segment"
         cuts = (cut for batch in self._snapshot.database.stream(query) for cut in _cuts(batch))
-        for run, own in itertools.groupby(cuts, lambda each: each[0]):
+        for piece, own in itertools.groupby(cuts, lambda each: each[0]):
             rows = pa.Table.from_batches(batch for _, batch in own)
-            yield run, packed(rows.drop_columns(["piece", "segment"]))
+            yield piece, packed(rows.drop_columns(["piece", "segment"]))
 
     def _save(self, runs: Sequence[_Run]) -> None:
-        segments = self._snapshot.request_segments
         self._store.keep(
-            Result(key, owned_by(segments[each] for each in run.segments), content)
+            Result(key, owned_by(self._units[each].owner for each in run.units), content)
             for run in runs
             for key, content in zip(self._keys(run), self._contents[run], strict=True)
         )
@@ -152,8 +174,8 @@ class Pieces:
         return packed(rows)
 
 
-def _cuts(batch: pa.RecordBatch) -> Iterator[tuple[_Run, pa.RecordBatch]]:
+def _cuts(batch: pa.RecordBatch) -> Iterator[tuple[Piece, pa.RecordBatch]]:
     names, segments = batch["piece"].dictionary_encode().indices, batch["segment"].to_numpy()
     changes = (np.diff(names.to_numpy()) != 0) | (np.diff(segments) != 0)
     for start, end in itertools.pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(batch)]):
-        yield _Run(batch["piece"][start].as_py(), (int(segments[start]),)), batch[start:end]
+        yield (batch["piece"][start].as_py(), int(segments[start])), batch[start:end]

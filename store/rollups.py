@@ -91,7 +91,8 @@ def until_a_change(
     snapshot: Snapshot, question: object, make: Callable[[], Sequence[Table]], count: int
 ) -> Sequence[Table]:
     """These few tables, as last made from the very same requests. `question` has all else."""
-    assert snapshot.saved
+    if not snapshot.saved:
+        return make()
     database, whole = snapshot.database, digest(dependencies_of(snapshot).whole, question)
     keys = [f"{whole}-{position}" for position in range(count)]
     if len(found := snapshot.saved.fetch(keys)) == count:

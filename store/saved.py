@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gateaudit.store.manifest import Manifest, Segment
+from gateaudit.store.manifest import Manifest
 
 FILE = "results.sqlite"
 UNTIL_A_CHANGE, UNTIL_AN_ERASURE = "change", "erasure"
-"""In place of segments: how long a result that rests on many segments is kept."""
+"""In place of a segment's name: how long a result that rests on many segments is kept."""
 LEAST_ROOM_BYTES = 64 << 20
 """The results may take this much, or twice as much as the segments if that is more."""
 
@@ -36,13 +36,13 @@ class Result(NamedTuple):
     key: str
     """A digest of all that it depends on."""
     owner: str
-    """See `owned_by`."""
+    """The segment that it is deleted with. See also `owned_by`."""
     content: bytes
 
 
-def owned_by(segments: Iterable[Segment]) -> str:
-    """Such a result is deleted with any one of them."""
-    return " ".join(each.name for each in segments)
+def owned_by(owners: Iterable[str]) -> str:
+    """Such a result is deleted as soon as one of theirs would be."""
+    return " ".join(dict.fromkeys(owners))
 
 
 def packed(table: pa.Table) -> bytes:

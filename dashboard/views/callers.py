@@ -10,8 +10,9 @@ from gateaudit.dashboard.parts.markup import tag
 from gateaudit.dashboard.parts.tables import Table
 from gateaudit.dashboard.sections import billing, caller
 from gateaudit.reports.document import counted
+from gateaudit.reports.questions.usage import HEAT_BUCKETS
 
-IN_HEAT_MAP, BUCKETS = 20, 60
+IN_HEAT_MAP = 20
 chosen = scope.current()
 
 
@@ -68,8 +69,8 @@ def use_of_limits() -> None:
     part = f"The {len(names)} nearest their limits, of {usage.callers().total:,}. "
     aside = part * (len(names) < usage.callers().total) + "Click a square for its caller"
     with blocks.card("heat", "The fullest window over time", aside):
-        rows = usage.heat(IN_HEAT_MAP, BUCKETS).to_pylist()
-        controls.chart(chosen.charts.heat_map(rows, names, BUCKETS), "heat", open_caller)
+        rows = usage.heat(IN_HEAT_MAP, HEAT_BUCKETS).to_pylist()
+        controls.chart(chosen.charts.heat_map(rows, names, HEAT_BUCKETS), "heat", open_caller)
 
 
 if chosen.caller:

@@ -6,23 +6,21 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from gateaudit.core.arrays import Flags
 from gateaudit.core.sql import FALSE, Row, Sql, Table, list_of, literal, private
 from gateaudit.core.units import MINUTE
 from gateaudit.policies.model import Policy
 from gateaudit.policies.named_requests import NO_NAME
 from gateaudit.policies.view import View
 from gateaudit.replay.binding import Binding, bind, limited_subjects, unchecked_subjects
-from gateaudit.replay.charges import on_one_counter
 from gateaudit.replay.limiter import Limiter
 from gateaudit.replay.meter import Meter
 from gateaudit.replay.peaks import peak_uses
 from gateaudit.replay.traffic import REFUSED, Batch, Traffic
 from gateaudit.reports.questions.listing import Listing
 from gateaudit.reports.questions.traffic import grid
-from gateaudit.store.rollups import by_segment_with_neighbours
+from gateaudit.store.rollups import by_segment_with_neighbours, until_a_change
 
-TREND_BUCKETS = 24
+TREND_BUCKETS, HEAT_BUCKETS = 24, 60
 _NO_LIMIT = -1
 _NEAREST_FIRST = "peak_share DESC NULLS LAST, peak DESC, caller"
 _USED = f"if(limit_position = {_NO_LIMIT}, sum(used), max(used))"
@@ -40,18 +38,30 @@ class Usage:
 
     def __init__(self, view: View) -> None:
         self._view, policy = view, view.policy
-        self._traffic = traffic = Traffic.for_limits(view, policy.active_limits)
-        self._bindings = bindings = bind(traffic, policy)
-        self.unchecked = int(traffic.counted[unchecked_subjects(traffic, bindings)].sum())
+        question = "callers", policy.model_dump_json(exclude={"rules"}), policy.routes_key
+        [self._callers] = until_a_change(view.snapshot, question, lambda: [self._caller_table()], 1)
+
+    @cached_property
+    def _traffic(self) -> Traffic:
+        return Traffic.for_limits(self._view, self._view.policy.active_limits)
+
+    @cached_property
+    def _bindings(self) -> list[Binding]:
+        return bind(self._traffic, self._view.policy)
+
+    @cached_property
+    def unchecked(self) -> int:
         """Requests that a limit may apply to, but of which the log lacks what it reads."""
-        self._limits = {each.position: each.limit for each in bindings}
-        clients = traffic.clients[1]
-        self._names = view.database.table_of(
+        return int(self._traffic.counted[unchecked_subjects(self._traffic, self._bindings)].sum())
+
+    @cached_property
+    def _names(self) -> Table:
+        clients = self._traffic.clients[1]
+        return self._view.database.table_of(
             "client_names",
             f"SELECT client, coalesce(caller, client_ip, {literal(NO_NAME)}) AS name FROM clients",
             clients=clients.append_column("client", pa.array(np.arange(len(clients)))),
         )
-        self._callers = self._caller_table()
 
     @cached_property
     def _windows(self) -> Table:
@@ -90,20 +100,31 @@ class Usage:
             ("usage", view.table, view.policy.limits_key), lambda: Usage(view)
         )
 
+    def _named_uses(self, buckets: int) -> Table:
+        """The `peak_uses`, each with its `name`."""
+        traffic, database = self._traffic, self._view.database
+        uses = peak_uses(traffic, self._bindings, database, grid(self._view, buckets)[0])
+        subjects = {"signature": traffic.subjects["signature"], "client": traffic.clients[0]}
+        clients = database.table_of("clients", pa.table(subjects))
+        named = f"FROM {uses} JOIN {clients} USING (signature) JOIN {self._names} USING (client)"
+        return database.view_of("named_uses", named, uses, clients)
+
+    def _uses_in(self, buckets: int) -> Table:
+        key = "uses", self._view.table, self._view.policy.limits_key, buckets
+        return self._view.snapshot.memo.get(key, lambda: self._named_uses(buckets))
+
     def _peaks(self) -> Table:
         """For each name: its `peak`, and the `quota` and `limit_position` that go with it."""
-        traffic, database = self._traffic, self._view.database
-        uses = peak_uses(traffic, self._bindings, database)
-        subjects = {"signature": traffic.subjects["signature"], "client": traffic.clients[0]}
-        return database.table_of(
+        return self._view.database.table_of(
             "peaks",
             f"""
             SELECT name, unnest(arg_max(struct_pack(peak := used, quota, limit_position),
                 (used / (quota + 1e-9), used, -limit_position)))
-            FROM {uses} JOIN subjects USING (signature) JOIN {self._names} USING (client)
-            GROUP BY name
+            FROM (
+                SELECT name, quota, limit_position, max(used) AS used
+                FROM {self._uses_in(HEAT_BUCKETS)} GROUP BY ALL
+            ) GROUP BY name
             """,
-            subjects=pa.table(subjects),
         )
 
     def _busiest_minutes(self) -> object:
@@ -178,17 +199,19 @@ class Usage:
         nearest = f"SELECT caller FROM {self._callers} ORDER BY {_NEAREST_FIRST} LIMIT {callers}"
         clients = database.arrow(f"SELECT client FROM {self._names} WHERE name IN ({nearest})")
         own = np.isin(traffic.clients[0], clients["client"].to_numpy())
-        # Use counts refused attempts too, so only those who share a counter can change it.
-        is_needed = traffic.is_among(_with_sharers(own, self._bindings), nearest)
-        windows = self._windows_in(traffic.batches_where(is_needed))
         width = grid(self._view, buckets)[0]
+        uses = f"SELECT name, bucket, used, quota FROM {self._uses_in(buckets)}"
+        if (unlimited := own & ~limited_subjects(traffic, self._bindings)).any():
+            minutes = self._windows_in(traffic.batches_where(traffic.is_among(unlimited, nearest)))
+            uses += f"""
+                UNION ALL SELECT name, window_us // {width}, used, quota
+                FROM {minutes} JOIN {self._names} USING (client)
+            """
         return database.arrow(
             f"""
-            SELECT name, make_timestamptz(window_us // {width} * {width}) AS time,
-                max(used) AS peak,
+            SELECT name, make_timestamptz(bucket * {width}) AS time, max(used) AS peak,
                 max(used / if(quota = 0, 1, quota)) AS peak_share
-            FROM {windows} JOIN {self._names} USING (client)
-            WHERE name IN ({nearest})
+            FROM ({uses}) WHERE name IN ({nearest})
             GROUP BY ALL ORDER BY time, name
             """
         )
@@ -196,10 +219,11 @@ class Usage:
     def windows(self, most: int) -> dict[str, list[Row]]:
         """For each limit, at most that many buckets: the fullest window, and all the refusals."""
         database, found = self._view.database, {}
+        limits = {each.position: each.limit for each in self._bindings}
         for row in database.rows(
             f"SELECT limit_position FROM {self._windows} GROUP BY 1 ORDER BY sum(used) DESC, 1"
         ):
-            limit = self._limits.get(row["limit_position"])
+            limit = limits.get(row["limit_position"])
             period = (limit and limit.period_us) or MINUTE
             width = max(period, grid(self._view, most)[0])
             step = width if width > period else 1
@@ -214,14 +238,6 @@ class Usage:
                 """
             )
         return found
-
-
-def _with_sharers(subjects: Flags, bindings: list[Binding]) -> Flags:
-    found = subjects.copy()
-    for own in bindings:
-        for other in on_one_counter(bindings, own):
-            found |= other.applies & np.isin(other.keys, own.keys[subjects & own.applies])
-    return found
 
 
 def _uses(

@@ -24,7 +24,7 @@ from gateaudit.core.units import SECOND
 from gateaudit.policies.view import View
 from gateaudit.replay import chapters, limiter
 from gateaudit.reports.questions.traffic import timeline, totals
-from gateaudit.reports.questions.usage import Usage
+from gateaudit.reports.questions.usage import HEAT_BUCKETS, Usage
 from gateaudit.store import pieces, saved, snapshot, transaction
 from gateaudit.store.snapshot import Snapshot
 from tests.helpers import CASES, ROOT, START, arrivals, cli, native, text_of_store, write
@@ -65,7 +65,9 @@ def same_as_fresh(*options, command="audit"):
 def overview():
     with Snapshot("store") as own:
         view = View(own, load_policy("policy.yaml"))
-        return totals(view), timeline(view, 100), Usage.of(view).callers().rows(1000)
+        usage = Usage.of(view)
+        heat = usage.heat(5, HEAT_BUCKETS)
+        return totals(view), timeline(view, 100), usage.callers().rows(1000), heat
 
 
 def iso(seconds):
@@ -126,7 +128,7 @@ def test_whatever_happens_to_a_store_its_audit_equals_a_fresh_one(name, seed):
     assert Path("saved.csv").read_bytes() == Path("fresh.csv").read_bytes()
     with mock.patch.object(snapshot, "SAVES_FROM_ROWS", 1 << 60):
         fresh = overview()
-    assert overview() == fresh
+    assert overview() == fresh == overview()
 
 
 def replayed_in(work):
