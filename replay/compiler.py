@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,16 +26,17 @@ _MODULES = (
     *(sys.modules[e.decide.__module__] for e in BY_CODE.values()),
 )
 
-_compiled: dict[Callable[..., None], Callable[..., None]] = {}
+Outcome = TypeVar("Outcome")
+
+_compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
 _lock = threading.Lock()
 
 
-def run(loop: Callable[..., None], expected_decisions: int, *arguments: Any) -> None:
+def run(loop: Callable[..., Outcome], expected_decisions: int, *arguments: Any) -> Outcome:
     """`expected_decisions` is the size of the whole job that this call is part of."""
     if expected_decisions >= COMPILE_FROM_DECISIONS or loop in _compiled:
-        compiled(loop)(*arguments)
-    else:
-        loop(*map(plain, arguments))
+        return compiled(loop)(*arguments)
+    return loop(*map(plain, arguments))
 
 
 def plain(argument: Any) -> Any:
@@ -96,7 +97,7 @@ def _either(code: int, own: Decide, others: Decide) -> Decide:
     return decide
 
 
-def compiled(loop: Callable[..., None]) -> Callable[..., None]:
+def compiled(loop: Callable[..., Outcome]) -> Callable[..., Outcome]:
     with _lock:
         if not _compiled:
             _register_functions()

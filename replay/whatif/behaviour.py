@@ -9,10 +9,10 @@ from gateaudit.policies.model import Behaviour, Client
 from gateaudit.policies.view import View
 from gateaudit.replay.delays import told_delay_s
 from gateaudit.replay.retries import SAME_URL, link_retries
-from gateaudit.replay.whatif import shares
 
 _MOSTLY = 0.8
 _ENDLESS = 1000
+_SHARE_REQUESTS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Habit:
 def learn_habits(view: View) -> dict[str, Habit]:
     """For each client that the log shows refused."""
     # Each client's requests are held at once, so a large log is taken some clients at a time.
-    count = view.snapshot.requests // shares.SHARE_REQUESTS + 1
+    count = view.snapshot.requests // _SHARE_REQUESTS + 1
     share = sql("hash({})", column("client")) % count
     evidence = [row for each in range(count) for row in _evidence(view, share.eq(each))]
     documented = Habit.documented(view.policy.client)

@@ -1,20 +1,19 @@
 """The operations behind the logged requests: what callers wanted, whatever they were told."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gateaudit.core.arrays import Flags, Integers
+from gateaudit.core.arrays import Integers
 from gateaudit.core.units import SECOND
 from gateaudit.policies.view import View
 from gateaudit.replay import compiler
 from gateaudit.replay.delays import told_delay_s
 from gateaudit.replay.limiter import Limiter
 from gateaudit.replay.retries import link_retries
-from gateaudit.replay.traffic import Batch
-from gateaudit.replay.whatif import reactions
+from gateaudit.replay.whatif import reactions, spool
 from gateaudit.replay.whatif.simulate import Simulation
 
 # A refusal this close to the log's end, beyond twice its delay, may have been retried after it.
@@ -38,114 +37,148 @@ class Reaction:
     """Retries, as a share of the operations that were started."""
 
 
-@dataclass(frozen=True)
-class Tally:
-    """What became of some operations."""
+class _Found(NamedTuple):
+    """Some logged requests. One that does not exist has the position -1."""
 
-    operations: int
-    sent: int
-    failed: int
-    unfinished: int
-    waits_us: Integers
-    """Of those that had to wait, and then succeeded."""
-    refusals: Integers
-    """For each client."""
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.operations + other.operations,
-            self.sent + other.sent,
-            self.failed + other.failed,
-            self.unfinished + other.unfinished,
-            np.append(self.waits_us, other.waits_us),
-            self.refusals + other.refusals,
-        )
-
-    @property
-    def reaction(self) -> Reaction:
-        waited, finished = self.waits_us / SECOND, self.operations - self.unfinished
-        median, p95 = np.percentile(waited, [50, 95]).tolist() if len(waited) else (0.0, 0.0)
-        return Reaction(
-            operations=self.operations,
-            requests=self.sent,
-            limited=int(self.refusals.sum()),
-            failed=self.failed,
-            unfinished=self.unfinished,
-            waited=len(waited),
-            median_wait_s=median,
-            p95_wait_s=p95,
-            extra_load=(self.sent - finished) / max(finished, 1),
-        )
+    position: Integers
+    time_us: Integers
+    subject: Integers
 
 
 class Demand:
-    def __init__(
-        self, simulation: Simulation, subjects: Flags, refusals: pa.Table, logged_habits: Integers
-    ) -> None:
-        """Of one share of the subjects. `refusals` are everyone's `logged_refusals`."""
-        self._simulation, self._requests = simulation, simulation.traffic.requests * subjects
-        requests = simulation.traffic.whole(subjects)
-        clients = simulation.traffic.clients[0][requests.subject].astype(np.int64)
-        behaviours = logged_habits[clients, reactions.BEHAVIOUR]
+    """Everyone's together, since any may share a counter. Only the refusals are held in memory."""
+
+    def __init__(self, simulation: Simulation, logged_habits: Integers) -> None:
+        self._simulation, traffic = simulation, simulation.traffic
+        self._clients = traffic.clients[0].astype(np.int64)
+        self._behaviours = logged_habits[self._clients, reactions.BEHAVIOUR]
         # With --caller the others still react, since they may share a limit with that caller.
-        in_range = requests.time_us >= simulation.snapshot.time_range.span[0]
-        self._evidence = _evidence(
-            simulation, requests, refusals, in_range & (behaviours != reactions.IGNORES)
+        self._since_us = simulation.snapshot.time_range.span[0]
+        self._end_us = simulation.snapshot.everyone.extent.last_us
+        self._spool = spool.Spool(int(traffic.requests.sum()))
+        self._times, self._durations, self._rows, self._successors, self._gaps = (
+            self._spool.zeros(np.int64) for _ in range(5)
         )
-        sequels = self._evidence[:, reactions.SEQUEL]
-        firsts = np.setdiff1d(np.arange(len(requests)), sequels)
-        self._operations, self._clients, self._firsts = requests[firsts], clients[firsts], firsts
-        order = np.argsort(self._clients, kind="stable")
-        same = (np.diff(self._clients[order]) == 0) & in_range[firsts][order[:-1]]
-        earlier, later = order[:-1][same], order[1:][same]
-        self._successors = np.full(len(order), -1)
+        self._subjects, self._is_retry = map(self._spool.zeros, (np.int32, np.int8))
+        self._weigh_refusals(*self._lay_out())
+        self._operations = 0
+        latest = np.full(len(logged_habits), -1)
+        for step in self._spool.steps():
+            self._link(step.start + np.flatnonzero(self._is_retry[step] == 0), latest)
+
+    def _lay_out(self) -> tuple[_Found, _Found, Integers]:
+        """Returns the refusals by position, the retry of each, and the delay that it was told."""
+        traffic = self._simulation.traffic
+        ids, retry_ids, told_us = (e.to_numpy() for e in _logged_refusals(traffic.view).columns)
+        wanted, which = np.unique(np.append(ids, retry_ids), return_inverse=True)
+        found, start = np.full((len(_Found._fields), len(wanted)), -1), 0
+        for batch in traffic.batches():
+            own = slice(start, start + len(batch))
+            self._times[own], self._durations[own] = batch.time_us, batch.duration_us
+            self._subjects[own] = batch.subject
+            places = np.searchsorted(wanted, batch.id)
+            rows = np.flatnonzero(places < len(wanted))
+            rows = rows[wanted[places[rows]] == batch.id[rows]]
+            found[:, places[rows]] = start + rows, batch.time_us[rows], batch.subject[rows]
+            start = own.stop
+            self._spool.release()
+        refusals, retries = (found[:, each] for each in which.reshape(2, -1))
+        order = np.argsort(refusals[0])
+        return _Found(*refusals[:, order]), _Found(*retries[:, order]), told_us[order]
+
+    def _weigh_refusals(self, refusals: _Found, retries: _Found, told_us: Integers) -> None:
+        is_retried = (retries.position >= 0) & (refusals.time_us >= self._since_us)
+        is_retried &= self._behaviours[refusals.subject] != reactions.IGNORES
+        left_us = self._end_us - refusals.time_us + 1
+        is_late = left_us < 2 * np.where(told_us < 0, _ASSUMED_DELAY_US, told_us) + _UNSEEN_RETRY_US
+        cases = [is_retried, is_late]
+        sequels = np.select(cases, [retries.position, reactions.LOG_ENDED], reactions.GAVE_UP)
+        waited_us = np.select(cases, [retries.time_us - refusals.time_us, left_us])
+        words = np.column_stack((sequels, waited_us, told_us))
+        self._evidence = np.insert(words, 0, reactions.NOT_REFUSED, axis=0)
+        last = _last_refusals(refusals.position, sequels)
+        # For each row of the evidence: when its operation's last attempt came, and that one's row.
+        self._last_us = np.append(0, np.where(is_retried, retries.time_us, refusals.time_us)[last])
+        self._last_rows = np.append(0, np.where(is_retried[last], 0, last + 1))
+        retried = np.sort(sequels[is_retried])
+        for step in self._spool.steps():
+            first, end = np.searchsorted(refusals.position, [step.start, step.stop])
+            self._rows[refusals.position[first:end]] = np.arange(first, end) + 1
+            self._is_retry[retried[slice(*np.searchsorted(retried, [step.start, step.stop]))]] = 1
+
+    def _link(self, operations: Integers, latest: Integers) -> None:
+        """Each to its client's one before. `latest` has each client's last so far, or -1."""
+        subjects = self._subjects[operations]
+        self._operations += int(self._simulation.traffic.reported[subjects].sum())
+        order = np.argsort(self._clients[subjects], kind="stable")
+        later, subjects = operations[order], subjects[order]
+        clients = self._clients[subjects]
+        earlier = np.where(np.diff(clients, prepend=-1), latest[clients], np.roll(later, 1))
+        np.maximum.at(latest, clients, later)
+        follows = (earlier >= 0) & (self._times[earlier] >= self._since_us)
+        earlier, later, subjects = earlier[follows], later[follows], subjects[follows]
         self._successors[earlier] = later
-        times, last = self._operations.time_us, _last_attempts(sequels)[firsts[earlier]]
-        gaps = times[later] - requests.time_us[last]
+        rows, began_us, next_us = self._rows[earlier], self._times[earlier], self._times[later]
+        gaps, last = next_us - np.where(rows, self._last_us[rows], began_us), self._last_rows[rows]
         # The time that a client spent pausing is the old limit's doing, not part of its demand.
-        paused = (sequels[last] != reactions.NOT_REFUSED) & (behaviours[last] == reactions.PAUSES)
-        paused &= gaps >= 0
-        self._evidence[last[paused], : reactions.TOLD_US] = np.column_stack(
-            (np.full(paused.sum(), reactions.GAVE_UP), gaps[paused])
-        )
-        self._gaps = np.zeros(len(order), np.int64)
-        self._gaps[later] = np.where(gaps < 0, times[earlier] - times[later] - 1, gaps * ~paused)
+        paused = (last > 0) & (self._behaviours[subjects] == reactions.PAUSES) & (gaps >= 0)
+        self._evidence[last[paused], reactions.SEQUEL] = reactions.GAVE_UP
+        self._evidence[last[paused], reactions.WAITED_US] = gaps[paused]
+        self._gaps[later] = np.where(gaps < 0, began_us - next_us - 1, gaps * ~paused)
 
-    def run(self, habits: Integers, seed: int, *, as_logged: bool = True) -> Tally:
-        """Without `as_logged`, only habits count."""
-        simulation, operations = self._simulation, self._operations
-        traffic = simulation.traffic
-        attempts = habits[traffic.clients[0], reactions.ATTEMPTS]
-        limiter = Limiter.bound(simulation.bindings, self._requests * (attempts + 1))
-        waits = np.full(len(operations), reactions.UNFINISHED)
-        refusals, sent = np.zeros((2, len(operations)), np.int64)
-        firsts = self._firsts if as_logged else np.full(len(operations), -1)
-        columns = operations.time_us, operations.subject, operations.duration_us, self._clients
-        compiler.run(
-            reactions.react,
-            3 * len(operations),
-            limiter.arrays,
-            (*columns, firsts, self._successors, self._gaps),
-            self._evidence.ravel(),
-            habits.ravel(),
-            np.random.default_rng(seed).random(1 << 14),
-            simulation.snapshot.time_range.span[0],
-            simulation.snapshot.everyone.extent.last_us,
-            waits,
-            refusals,
-            sent,
+    def run(
+        self, habits: Integers, seed: int, *, as_logged: bool = True
+    ) -> tuple[Reaction, Integers]:
+        """With each client's refusals. Without `as_logged`, only habits count."""
+        simulation, traffic = self._simulation, self._simulation.traffic
+        attempts = habits[self._clients, reactions.ATTEMPTS]
+        limiter = Limiter.bound(simulation.bindings, traffic.requests * (attempts + 1))
+        logged = self._times, self._subjects, self._durations, self._rows, self._is_retry
+        counts = np.zeros(reactions.COUNTS, np.int64)
+        started, refusals = np.zeros((2, len(habits)), np.int64)
+        chances, reported = np.random.default_rng(seed).random(1 << 14), traffic.reported * 1
+        pending, waits_us = [(self._end_us + 1, 0, 0, 0, 0)], []
+        waits = np.empty(spool.STEP, np.int64)
+        while pending:
+            pending = compiler.run(
+                reactions.react,
+                3 * len(self._times),
+                limiter.arrays,
+                (*logged, self._successors, self._gaps),
+                (self._clients, reported),
+                self._evidence.ravel(),
+                habits.ravel(),
+                chances,
+                as_logged,
+                self._since_us,
+                self._end_us,
+                (counts, started, refusals),
+                np.array(pending, np.int64).ravel(),
+                waits,
+            )
+            waits_us.append(waits[: counts[reactions.WAITED]].copy())
+            self._spool.release()
+        return self._reaction(counts.tolist(), np.concatenate(waits_us), refusals), refusals
+
+    def _reaction(self, counts: list[int], waits_us: Integers, refusals: Integers) -> Reaction:
+        sent, failed = counts[reactions.SENT], counts[reactions.FAILED]
+        finished = counts[reactions.SERVED] + failed
+        waits_s = waits_us / SECOND if len(waits_us) else np.zeros(1)
+        median, p95 = np.percentile(waits_s, [50, 95], overwrite_input=True).tolist()
+        return Reaction(
+            operations=self._operations,
+            requests=sent,
+            limited=int(refusals.sum()),
+            failed=failed,
+            unfinished=self._operations - finished,
+            waited=len(waits_us),
+            median_wait_s=median,
+            p95_wait_s=p95,
+            extra_load=(sent - finished) / max(finished, 1),
         )
-        reported = traffic.reported[operations.subject]
-        by_client = np.bincount(self._clients, refusals * reported, len(habits)).astype(np.int64)
-        waits = waits[reported]
-        failed, unfinished = (
-            int((waits == e).sum()) for e in (reactions.FAILED, reactions.UNFINISHED)
-        )
-        sent_in_all = int(sent[reported].sum())
-        return Tally(len(waits), sent_in_all, failed, unfinished, waits[waits > 0], by_client)
 
 
-def logged_refusals(view: View) -> pa.Table:
+def _logged_refusals(view: View) -> pa.Table:
     """The `id` of each, that of its `retry` or -1, and the delay that it was told or -1."""
     return view.database.arrow(
         f"""
@@ -156,34 +189,10 @@ def logged_refusals(view: View) -> pa.Table:
     )
 
 
-def _evidence(
-    simulation: Simulation, requests: Batch, refusals: pa.Table, may_retry: Flags
-) -> Integers:
-    """`reactions.EVIDENCE_WORDS` for each request."""
-    by_id, own = (
-        np.argsort(requests.id),
-        refusals.filter(pc.is_in(refusals["id"], pa.array(requests.id))),
-    )
-    ids, retry_ids, told_us = (each.to_numpy() for each in own.columns)
-    rows, retries = (by_id[np.searchsorted(requests.id, e, sorter=by_id)] for e in (ids, retry_ids))
-    is_retried = (retry_ids >= 0) & may_retry[rows]
-    left_us = simulation.snapshot.everyone.extent.last_us - requests.time_us[rows] + 1
-    is_late = left_us < 2 * np.where(told_us < 0, _ASSUMED_DELAY_US, told_us) + _UNSEEN_RETRY_US
-    evidence = np.full((len(requests), reactions.EVIDENCE_WORDS), reactions.NOT_REFUSED)
-    evidence[rows] = np.column_stack(
-        (
-            np.select([is_retried, is_late], [retries, reactions.LOG_ENDED], reactions.GAVE_UP),
-            np.select(
-                [is_retried, is_late], [requests.time_us[retries] - requests.time_us[rows], left_us]
-            ),
-            told_us,
-        )
-    )
-    return evidence
-
-
-def _last_attempts(sequels: Integers) -> Integers:
-    last = np.where(sequels >= 0, sequels, np.arange(len(sequels)))
+def _last_refusals(positions: Integers, sequels: Integers) -> Integers:
+    """For each refusal, the last of the same operation."""
+    following = np.searchsorted(positions, sequels).clip(max=max(len(positions) - 1, 0))
+    last = np.where(positions[following] == sequels, following, np.arange(len(positions)))
     # Each round doubles the distance covered.
     while (last[last] != last).any():
         last = last[last]

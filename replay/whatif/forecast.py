@@ -1,20 +1,17 @@
 """What a limit does once clients react to it."""
 
-import operator
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import Flags, Integers
+from gateaudit.core.arrays import Integers
 from gateaudit.core.units import format_duration
 from gateaudit.policies.model import Behaviour
 from gateaudit.replay.whatif import reactions
 from gateaudit.replay.whatif.behaviour import Habit, learn_habits
-from gateaudit.replay.whatif.demand import Demand, Reaction, Tally, logged_refusals
-from gateaudit.replay.whatif.shares import independent_shares
+from gateaudit.replay.whatif.demand import Demand, Reaction
 from gateaudit.replay.whatif.simulate import Simulation
 
 BEHAVIOURS: tuple[Behaviour, ...] = ("ignores", "pauses", "retries")
@@ -51,36 +48,17 @@ def forecast(simulation: Simulation, behaviour: Behaviour | None = None, seed: i
 
     chosen = habits(behaviour or client.behaviour)
     others = [each for each in BEHAVIOURS if each != client.behaviour]
-    logged = logged_refusals(traffic.view)
-
-    def matters(refusals: Integers) -> bool:
-        """The behaviour of the callers for whom it is unknown."""
-        return not behaviour and bool(refusals[~known].any())
-
-    def tallies(subjects: Flags) -> list[Tally]:
-        demand = Demand(simulation, subjects, logged, logged_habits)
-        own = demand.run(chosen, seed, as_logged=not behaviour)
-        return [
-            own,
-            *(demand.run(habits(e), seed) if matters(own.refusals) else own for e in others),
-        ]
-
-    expected, *alternatives = reduce(
-        lambda so_far, more: list(map(operator.add, so_far, more)),
-        map(tallies, independent_shares(traffic, simulation.bindings)),
-    )
+    demand = Demand(simulation, logged_habits)
+    expected, refusals = demand.run(chosen, seed, as_logged=not behaviour)
+    unknown_matters = not behaviour and refusals[~known].any()
     table = {
         "behaviour": pa.array(BEHAVIOURS).take(chosen[:, reactions.BEHAVIOUR]),
         "learned": known & (behaviour is None),
-        "forecast_limited": expected.refusals,
+        "forecast_limited": refusals,
     }
     return Forecast(
-        expected.reaction,
-        {
-            name: each.reaction
-            for name, each in zip(others, alternatives, strict=True)
-            if matters(expected.refusals)
-        },
+        expected,
+        {each: demand.run(habits(each), seed)[0] for each in others if unknown_matters},
         pa.table(table),
         _assumptions(
             simulation, behaviour, int((known & active).sum()), int((~known & active).sum())

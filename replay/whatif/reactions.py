@@ -17,79 +17,107 @@ BEHAVIOUR, HONOURS_DELAY, WAIT_US, JITTER_US, FACTOR_PERMILLE, MAX_WAIT_US, ATTE
 )
 EVIDENCE_WORDS = 3
 SEQUEL, WAITED_US, TOLD_US = range(EVIDENCE_WORDS)
-"""Of a logged request. Its sequel is the position of its retry, or one of these:"""
+"""Of a logged refusal, or in row 0 of any other request. A sequel is a retry's position, or:"""
 NOT_REFUSED, GAVE_UP, LOG_ENDED = -1, -2, -3
-UNFINISHED, FAILED = -1, -2
 # After this long without a request, a client that pauses has caught up with its own schedule.
 IDLE_US = 60 * SECOND
 
-Operations = tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints]
-"""Time, subject, duration, client, first logged request, and for a client that pauses its next
-operation and the gap before each. A gap below zero is -1 less the time since the last one began."""
+COUNTS = 6
+UPCOMING, DRAWS, SENT, SERVED, FAILED, WAITED = range(COUNTS)
+"""How far the loop has come. The last is the number of `waits` that it has filled in."""
+
+Requests = tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints]
+"""Of each logged one: time, subject, duration, row of the evidence, and whether it is a retry.
+
+The others each begin an operation. These have their client's next one, or 0, and the gap before
+them. A gap below zero is -1 less the time since the last one began.
+"""
+Subjects = tuple[Ints, Ints]
+"""The client of each, and whether it is reported."""
+Progress = tuple[MutableSequence[int], MutableSequence[int], MutableSequence[int]]
+"""The counts; and for each client, whether it has started, and its refusals."""
+Attempt = tuple[int, int, int, int, int]
+"""When it is due, its logged request or -1, its operation, its number, and when the first was."""
 
 
 def react(
     limits: Limits,
-    operations: Operations,
+    requests: Requests,
+    of_subjects: Subjects,
     evidence: Ints,
     habits: Ints,
     chances: Sequence[float],
+    as_logged: bool,
     since: int,
     end: int,
+    progress: Progress,
+    heap: Ints,
     waits: MutableSequence[int],
-    refusals: MutableSequence[int],
-    sent: MutableSequence[int],
-) -> None:
-    """Runs operations, sorted by time, until `end`.
+) -> list[Attempt]:
+    """Takes a step for each place in `waits`, and returns the attempts that are then pending.
 
-    `waits` gets each one's added wait, or FAILED; it starts as UNFINISHED. `refusals` and `sent`
-    count by operation. Those from before `since` only fill the limiter.
+    Those are the next call's `heap`, flattened, until there are none. The first call's has one, due
+    after `end`. `waits` gets the added wait of each operation that had one. Those from before
+    `since` only fill the limiter.
     """
-    times, subjects, durations, clients, firsts, successors, gaps = operations
+    times, subjects, durations, rows, is_retry, successors, gaps = requests
+    clients, reported = of_subjects
+    counts, started, refusals = progress
     # Attempts at the same moment keep the order that they have in the log.
-    pending = [(end + 1, 0, 0, 0, 0)]
-    upcoming, draws = 0, 0
-    started = [False] * (len(habits) // HABIT_WORDS)
-    while True:
-        if upcoming < len(times) and (times[upcoming], firsts[upcoming]) <= pending[0][:2]:
-            now, operation, attempt = times[upcoming], upcoming, 1
-            began, logged = now, firsts[operation]
-            upcoming += 1
+    pending = [
+        (heap[n], heap[n + 1], heap[n + 2], heap[n + 3], heap[n + 4])
+        for n in range(0, len(heap), 5)
+    ]
+    counts[WAITED] = 0
+    for _ in range(len(waits)):
+        operation = counts[UPCOMING]
+        logged = operation if as_logged else -1
+        if operation < len(times) and (times[operation], logged) <= pending[0][:2]:
+            now, began, attempt = times[operation], times[operation], 1
+            counts[UPCOMING] += 1
+            if is_retry[operation]:
+                continue
             if now < since:
                 decide(limits, subjects[operation], now, durations[operation], UNDECIDED)
                 continue
-            if habits[clients[operation] * HABIT_WORDS + BEHAVIOUR] == PAUSES:
-                if started[clients[operation]]:
+            client = clients[subjects[operation]]
+            if habits[client * HABIT_WORDS + BEHAVIOUR] == PAUSES:
+                if started[client]:
                     continue
-                started[clients[operation]] = True
+                started[client] = 1
         else:
             now, logged, operation, attempt, began = heapq.heappop(pending)
             if now > end:
-                return
-        habit = clients[operation] * HABIT_WORDS
+                return pending[:0]
+        subject = subjects[operation]
+        habit, counted = clients[subject] * HABIT_WORDS, reported[subject]
         behaviour = habits[habit + BEHAVIOUR]
-        following = successors[operation] if behaviour == PAUSES else -1
-        if following >= 0 and gaps[following] < 0 and attempt == 1:
+        following = successors[operation] if behaviour == PAUSES else 0
+        logged_next = following if as_logged else -1
+        if following and gaps[following] < 0 and attempt == 1:
             start = now - gaps[following] - 1
-            heapq.heappush(pending, (start, firsts[following], following, 1, start))
-        decision = decide(limits, subjects[operation], now, durations[operation], UNDECIDED)
-        sent[operation] += 1
+            heapq.heappush(pending, (start, logged_next, following, 1, start))
+        decision = decide(limits, subject, now, durations[operation], UNDECIDED)
+        counts[SENT] += counted
         resume = now
         if decision[0] == ADMITTED:
-            waits[operation] = now - began + decision[4]
+            counts[SERVED] += counted
+            if counted and now - began + decision[4] > 0:
+                waits[counts[WAITED]] = now - began + decision[4]
+                counts[WAITED] += 1
         else:
-            refusals[operation] += 1
+            refusals[clients[subject]] += counted
             # Retry-After is in whole seconds, rounded up.
             told = max(-(-decision[4] // SECOND), 1) * SECOND
-            draws = (draws + 1) % len(chances)
+            counts[DRAWS] = (counts[DRAWS] + 1) % len(chances)
             wait = backoff(habits, habit, attempt, told) + int(
-                habits[habit + JITTER_US] * chances[draws]
+                habits[habit + JITTER_US] * chances[counts[DRAWS]]
             )
             goes_on = behaviour != IGNORES and attempt < habits[habit + ATTEMPTS]
-            sequel = evidence[logged * EVIDENCE_WORDS + SEQUEL] if logged >= 0 else NOT_REFUSED
+            row = rows[logged] * EVIDENCE_WORDS if logged >= 0 else 0
+            sequel = evidence[row + SEQUEL]
             if sequel != NOT_REFUSED:
-                waited = evidence[logged * EVIDENCE_WORDS + WAITED_US]
-                was_told = evidence[logged * EVIDENCE_WORDS + TOLD_US]
+                waited, was_told = evidence[row + WAITED_US], evidence[row + TOLD_US]
                 # Servers round the delay either way, so within a second it is the same one.
                 if was_told >= 0 and abs(told - was_told) > SECOND:
                     waited += backoff(habits, habit, attempt, told)
@@ -100,12 +128,13 @@ def react(
             if goes_on:
                 heapq.heappush(pending, (resume, max(sequel, -1), operation, attempt + 1, began))
                 continue
-            waits[operation] = FAILED
-        if following >= 0 and gaps[following] >= 0:
+            counts[FAILED] += counted
+        if following and gaps[following] >= 0:
             start = resume + gaps[following]
             if gaps[following] >= IDLE_US:
                 start = max(resume, times[following])
-            heapq.heappush(pending, (start, firsts[following], following, 1, start))
+            heapq.heappush(pending, (start, logged_next, following, 1, start))
+    return pending
 
 
 def backoff(habits: Ints, habit: int, attempt: int, told: int) -> int:

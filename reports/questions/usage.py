@@ -202,7 +202,8 @@ class Usage:
         width = grid(self._view, buckets)[0]
         uses = f"SELECT name, bucket, used, quota FROM {self._uses_in(buckets)}"
         if (unlimited := own & ~limited_subjects(traffic, self._bindings)).any():
-            minutes = self._windows_in(traffic.batches_where(traffic.is_among(unlimited, nearest)))
+            is_unlimited = traffic.is_among(unlimited, nearest)
+            minutes = self._windows_in(traffic.batches_where(is_unlimited))
             uses += f"""
                 UNION ALL SELECT name, window_us // {width}, used, quota
                 FROM {minutes} JOIN {self._names} USING (client)

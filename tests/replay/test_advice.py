@@ -1,15 +1,17 @@
 """Advice must rest on a replay, and say so when it has nothing to offer."""
 
+import errno
 import json
 import random
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from gateaudit.audit.loading import load_policy
 from gateaudit.audit.opening import open_snapshot
-from gateaudit.replay.whatif import shares
 from gateaudit.replay.whatif.simulate import prepare
+from gateaudit.replay.whatif import behaviour, spool
 from tests.helpers import CASES, arrivals, cli, native, policy_of, write
 from tests.replay.test_replay import refused_by
 from tests.replay.test_whatif import report
@@ -171,22 +173,24 @@ def test_the_forecast_between_two_runs_of_real_retry_libraries(logged, other):
         assert sum(expected) == pytest.approx(sum(rerun), rel=0.06)
 
 
-@pytest.mark.parametrize("change", [[], ["--set", "api.rate=60/minute"]])
-def test_a_forecast_in_shares_is_that_of_the_whole(monkeypatch, change):
-    whole = forecast(*SHOP, *change)[1]
-    monkeypatch.setattr(shares, "SHARE_REQUESTS", 300)
-    # Only the draws for jitter differ.
-    assert forecast(*SHOP, *change)[1] == pytest.approx(whole, rel=0.05 if change else 0)
+@pytest.mark.parametrize("change", ["api.rate=60/minute", "api.key=global"])
+def test_a_forecast_in_steps_on_disk_is_that_in_memory(monkeypatch, change):
+    def outcome():
+        return cli("simulate", *SHOP, "--set", change, "--forecast", "--format", "json").json
+
+    whole = outcome()
+    monkeypatch.setattr(spool, "STEP", 300)
+    monkeypatch.setattr(behaviour, "_SHARE_REQUESTS", 3000)
+    assert outcome() == whole and whole["forecast"]["waited"]
 
 
-@pytest.mark.parametrize(("key", "count"), [("caller", 4), ("ip", 2), ("global", 1)])
-def test_callers_that_share_a_counter_stay_in_one_share(monkeypatch, key, count):
-    monkeypatch.setattr(shares, "SHARE_REQUESTS", 1)
-    addresses = {"a": [1], "b": [1, 2], "c": [2], "d": [3]}
-    records = [{"caller": c, "client_ip": f"192.0.2.{n}"} for c in "abcd" for n in addresses[c]]
-    with open_snapshot([write("log", native(*records))]) as snapshot:
-        prepared = prepare(snapshot, policy_of({"key": key, "rate": "1/minute"}))
-        assert len(shares.independent_shares(*prepared)) == count
+def test_a_forecast_without_temporary_space_says_so(monkeypatch):
+    assert cli("ingest", *SHOP, "--store", "store").code == 0
+    monkeypatch.setattr(spool, "STEP", 300)
+    full = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    monkeypatch.setattr(spool.tempfile, "TemporaryFile", full)
+    result = cli("simulate", *SHOP[1:], "--store", "store", "--forecast")
+    assert result.code == 2 and "No space left on device. Set TMPDIR" in result.err
 
 
 @pytest.mark.parametrize(
