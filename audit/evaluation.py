@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import duckdb
@@ -25,15 +25,17 @@ from gateaudit.audit.rules.custom import SqlRule
 from gateaudit.audit.scanning import has_suspects, hits_sql, outcome_of, served_outcome, tally
 from gateaudit.core.errors import PolicyError, StoreError
 from gateaudit.core.sql import TRUE, Sql, Table, column, select, sql
+from gateaudit.core.times import ALL_TIME, Span
 from gateaudit.core.workers import Workers
 from gateaudit.policies.model import Policy
 from gateaudit.policies.view import View
 from gateaudit.store.dependencies import dependencies_of
 from gateaudit.store.pieces import Pieces, adding_up
 from gateaudit.store.rollups import in_segments, until_a_change
-from gateaudit.store.snapshot import Snapshot
+from gateaudit.store.snapshot import Snapshot, arrived_between
 
 Found = TypeVar("Found")
+_MOST_LISTS_OF_HITS = 16
 _MERGINGS = (
     adding_up({"requests": "sum", "last_us": "max"}),
     merged_parts_sql,
@@ -48,8 +50,8 @@ class Evaluation:
     parts: Table
     examples: Table
     """Hits, among them the first of each finding."""
-    hits: Callable[[tuple[str, ...]], Table]
-    """Gives at least those of these rules. They are not saved, so a large store is read again."""
+    hits: Callable[[tuple[str, ...], Span], Table]
+    """Gives at least those of these rules and times. For that, a large store is read again."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,12 @@ def evaluate(
     """`waivers` are the positions of those in force."""
     task = _Task(snapshot, policy, rule_ids, waivers, earlier)
     if snapshot.saved and workers is None:
-        return Evaluation(*_summed_up(task), cache(partial(_hits_alone, task)))
+        return Evaluation(
+            *_summed_up(task), lru_cache(_MOST_LISTS_OF_HITS)(partial(_hits_alone, task))
+        )
     tallies, hits = _spread(task, workers) if workers else _evaluate(task)
     parts = snapshot.database.view_of("parts", parts_sql(hits), hits)
-    return Evaluation(tallies, parts, hits, lambda _: hits)
+    return Evaluation(tallies, parts, hits, lambda *_: hits)
 
 
 def _spread(whole: _Task, workers: Workers) -> tuple[Table, Table]:
@@ -178,9 +182,12 @@ def _in_groups(task: _Task, work: Callable[[_Group], Found]) -> list[Found]:
         raise
 
 
-def _hits_alone(task: _Task, rule_ids: Sequence[str]) -> Table:
+def _hits_alone(task: _Task, rule_ids: Sequence[str], during: Span) -> Table:
     _, hits = _empty_tables(task.snapshot)
-    _in_groups(replace(task, rule_ids=rule_ids), lambda group: group.add_hits(rule_ids, TRUE, hits))
+    where = TRUE if during == ALL_TIME else arrived_between(*during)
+    _in_groups(
+        replace(task, rule_ids=rule_ids), lambda group: group.add_hits(rule_ids, where, hits)
+    )
     return hits
 
 

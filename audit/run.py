@@ -17,6 +17,7 @@ from gateaudit.audit.rules.registry import KINDS
 from gateaudit.audit.verdicts import FailOn, RuleResult, Verdict
 from gateaudit.core.errors import PolicyError
 from gateaudit.core.sql import Database, Row, Table
+from gateaudit.core.times import ALL_TIME, Span
 from gateaudit.core.workers import Workers
 from gateaudit.core.yaml_document import suggest
 from gateaudit.policies.model import Policy
@@ -46,9 +47,9 @@ class Audit:
         """A row for each hit. On a large store, `parts` is far quicker."""
         return self.hits_of(*(name for name, each in self.rules.items() if each.violations))
 
-    def hits_of(self, *rule_ids: str) -> Table:
-        """It may have those of other rules too."""
-        return self.evaluation.hits(rule_ids)
+    def hits_of(self, *rule_ids: str, during: Span = ALL_TIME) -> Table:
+        """It may have those of other rules and times too."""
+        return self.evaluation.hits(rule_ids, during)
 
     @property
     def parts(self) -> Table:
@@ -138,10 +139,6 @@ class Examination:
         self.groups = group_hits(database, policy, self.evaluation.parts, in_force, baseline)
         self.totals = _totals(database, self.groups)
         """Of each rule that is broken."""
-
-    @property
-    def hits(self) -> Table:
-        return self.evaluation.hits(tuple(each for each in self._active if each in self.totals))
 
     @cached_property
     def coverage(self) -> CoverageMap:

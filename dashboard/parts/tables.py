@@ -11,7 +11,7 @@ from gateaudit.dashboard.parts import cells, controls
 from gateaudit.dashboard.parts.markup import Content, Html, draw, tag
 from gateaudit.reports import spreadsheet
 from gateaudit.reports.data import csv_text
-from gateaudit.reports.questions.listing import Listing
+from gateaudit.reports.questions.listing import CostlyListing, Listing
 
 _MOST_CSV_ROWS = 2_000_000
 _OUTCOMES = ("served", "refused", "client_errors", "errors")
@@ -35,7 +35,9 @@ class Table:
         """All of a few rows."""
         draw(self._html(rows, self.columns))
 
-    def page(self, listing: Listing, most: int = 15, *, exports: bool = True) -> None:
+    def page(
+        self, listing: Listing | CostlyListing, most: int = 15, *, exports: bool = True
+    ) -> None:
         total, asked = listing.total, address.get(self.name + address.PAGING)
         pages = max(-(-total // most), 1)
         page = min(max(int(asked[:12]), 1), pages) if asked.isdecimal() else 1
@@ -87,7 +89,7 @@ class Table:
             if pages > 1
         ]
 
-    def _export(self, listing: Listing, total: int) -> None:
+    def _export(self, listing: Listing | CostlyListing, total: int) -> None:
         zone = scope.current().zone
         with st.popover("Export", type="tertiary", icon=":material/download:"):
             for label, ending, most, content in (

@@ -1,15 +1,18 @@
 """A long answer that is read a page at a time, or whole. Its total is always known."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from gateaudit.core.memo import Memo
 from gateaudit.core.sql import Row, identifier
+from gateaudit.core.times import Span
 from gateaudit.policies.view import View
 
 _MOST_PAGES = 64
+_MARGIN = 8
+"""Rows seldom come evenly."""
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,26 @@ class Listing:
             f"SELECT COLUMNS(lambda name: name NOT IN {inner}) FROM ({self.query}) "
             f"ORDER BY {self.order}"
         )
+
+
+@dataclass(frozen=True)
+class CostlyListing:
+    """One in order of time, whose first pages look at no more of its span than they need."""
+
+    total: int
+    span: Span
+    during: Callable[[Span], Listing]
+    """Both ends are included."""
+
+    def rows(self, most: int, skip: int = 0, by: str = "", descending: bool = False) -> list[Row]:
+        first, last = self.span
+        # By powers of two, so that the next pages mostly share it.
+        enough = _MARGIN << (skip + most).bit_length()
+        if not by and enough < self.total:
+            start = self.during((first, first + (last - first) * enough // self.total))
+            if len(rows := start.rows(most, skip)) == most:
+                return rows
+        return self.during(self.span).rows(most, skip, by, descending)
+
+    def everything(self) -> pa.RecordBatchReader:
+        return self.during(self.span).everything()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import UTC, date, datetime
+from functools import partial
 
 import pyarrow as pa
 
@@ -12,13 +13,15 @@ from gateaudit.audit.rules.base import rules_of
 from gateaudit.audit.run import Audit
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import TRUE, Row, Table, all_of, column, literal, private
+from gateaudit.core.times import Span, to_us
 from gateaudit.core.yaml_document import to_yaml
 from gateaudit.policies.rule_settings import SEVERITIES
 from gateaudit.policies.view import View
 from gateaudit.reports.audit import place_of
-from gateaudit.reports.questions.listing import Listing
+from gateaudit.reports.questions.listing import CostlyListing, Listing
 from gateaudit.reports.questions.lookup import LISTED
 from gateaudit.reports.questions.traffic import grid
+from gateaudit.store.snapshot import arrived_between
 
 ACCEPTED_HERE = "the dashboard"
 """In place of a policy's name, so that no audit takes the acceptance for a removed waiver."""
@@ -114,13 +117,17 @@ class Triage:
     def _alone(self, finding: Row) -> str:
         return f"FROM {self._table} WHERE reference = {private(finding['reference'])}"
 
-    def _requests(self, finding: Row) -> str:
-        hits = _belonging(self.audit.hits_of(finding["rule"]), self._alone(finding))
-        return f"{self.view} JOIN (SELECT id, evidence FROM {hits}) USING (id)"
+    def _requests(self, finding: Row, during: Span) -> Listing:
+        hits = self.audit.hits_of(finding["rule"], during=during)
+        own = f"SELECT id, evidence FROM {_belonging(hits, self._alone(finding))}"
+        query = f"""
+            SELECT {LISTED}, evidence
+            FROM (FROM {self.view} WHERE {arrived_between(*during)}) JOIN ({own}) USING (id)
+        """
+        return Listing(self.view, query, "time, id", (self, hits))
 
-    def evidence(self, finding: Row) -> Listing:
-        query = f"SELECT {LISTED}, evidence FROM {self._requests(finding)}"
-        return Listing(self.view, query, "time, id", self)
+    def evidence(self, finding: Row) -> CostlyListing:
+        return CostlyListing(finding["requests"], _span(finding), partial(self._requests, finding))
 
     def reached(self, finding: Row) -> Listing:
         query = f"""
@@ -132,10 +139,11 @@ class Triage:
         return Listing(self.view, query, "requests DESC, caller", self)
 
     def timeline(self, finding: Row, most: int) -> list[Row]:
-        width = grid(self.view, most)[0]
+        width, span = grid(self.view, most)[0], _span(finding)
+        hits = self.audit.hits_of(finding["rule"], during=span)
         found = self.view.remembered(
             f"SELECT make_timestamptz(time_us // {width} * {width}) AS time, count(*) AS requests "
-            f"FROM {self._requests(finding)} GROUP BY 1 ORDER BY 1"
+            f"FROM {_belonging(hits, self._alone(finding))} GROUP BY 1 ORDER BY 1"
         )
         return list(found.to_pylist())
 
@@ -158,6 +166,10 @@ class Triage:
             """
         )
         return list(found.to_pylist())
+
+
+def _span(finding: Row) -> Span:
+    return to_us(finding["first_seen"]), to_us(finding["last_seen"])
 
 
 def _belonging(rows: Table, findings: str) -> str:

@@ -18,12 +18,14 @@ import pytest
 import yaml
 
 from gateaudit.audit import evaluation
+from gateaudit.audit.history import History
 from gateaudit.audit.loading import load_policy
 from gateaudit.audit.run import audit
 from gateaudit.core.units import SECOND
 from gateaudit.policies.view import View
 from gateaudit.replay import chapters, limiter
 from gateaudit.reports.questions.traffic import timeline, totals
+from gateaudit.reports.questions.triage import Triage
 from gateaudit.reports.questions.usage import HEAT_BUCKETS, Usage
 from gateaudit.store import pieces, saved, snapshot, transaction
 from gateaudit.store.snapshot import Snapshot
@@ -67,7 +69,12 @@ def overview():
         view = View(own, load_policy("policy.yaml"))
         usage = Usage.of(view)
         heat = usage.heat(5, HEAT_BUCKETS)
-        return totals(view), timeline(view, 100), usage.callers().rows(1000), heat
+        triage = Triage(audit(own, view.policy), History())
+        pages = [
+            (triage.evidence(each).rows(2, 1), triage.timeline(each, 10))
+            for each in triage.findings().rows(2)
+        ]
+        return totals(view), timeline(view, 100), usage.callers().rows(1000), heat, pages
 
 
 def iso(seconds):
@@ -122,6 +129,7 @@ def test_whatever_happens_to_a_store_its_audit_equals_a_fresh_one(name, seed):
         step()
         same_as_fresh(*options)
     same_as_fresh(*options, command="summary")
+    same_as_fresh(*options, "--at", middle(), command="diff")
     with mock.patch.object(snapshot, "SAVES_FROM_ROWS", 1 << 60):
         report("audit", *options, "--violations", "fresh.csv")
     report("audit", *options, "--violations", "saved.csv")
@@ -202,6 +210,30 @@ def test_only_what_a_change_touches_is_redone():
     with mock.patch("gateaudit.store.dependencies.release", lambda: "another"):
         assert len(scanned_in(*policy)) > 5
     assert same_as_fresh(*policy)["findings"][0]["examples"][0]["file"] == "hour1.log"
+
+
+@pytest.mark.parametrize("early", [1, 300])
+def test_every_page_of_evidence_is_a_part_of_the_whole(early):
+    leak = {"response_body": {"sign_url": "x"}}
+    for name, times in (("early.log", range(early)), ("late.log", range(9000, 9300))):
+        ingest(name, native(*(leak | {"at": at} for at in times)))
+    with Snapshot("store") as own:
+        triage = Triage(audit(own, load_policy(str(write("policy.yaml", LEAKS)))), History())
+        evidence = triage.evidence(triage.findings(rule="leak.field").rows(1)[0])
+        lines = evidence.everything().read_all()["line"].to_pylist()
+        assert evidence.total == len(lines) == early + 300
+        for skip in (0, 5, 20, 298):
+            assert [each["line"] for each in evidence.rows(5, skip)] == lines[skip : skip + 5]
+
+
+def test_many_segments_are_read_as_a_few_volumes():
+    def fetched():
+        with mock.patch.object(pieces, "unpacked", wraps=saved.unpacked) as reading:
+            assert report("summary")["requests"] == 600
+        return reading.call_count
+
+    hours(30)
+    assert fetched() > 2 * fetched()
 
 
 def test_an_ingest_with_a_policy_keeps_the_results_current():

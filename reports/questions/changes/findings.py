@@ -10,11 +10,12 @@ from gateaudit.audit.choosing import ROUTE
 from gateaudit.audit.findings import IDENTITY
 from gateaudit.audit.rules.base import Rule, rules_of
 from gateaudit.audit.run import Examination
-from gateaudit.core.sql import Row
+from gateaudit.core.sql import Row, column
 from gateaudit.reports.questions.changes.evidence import is_one_sided
 from gateaudit.reports.questions.changes.sides import Side
 from gateaudit.reports.results.diff import Change
 
+_IDENTITY = ", ".join(IDENTITY)
 _LEAST_SLICES = 5
 """A client's fault that came in fewer was an episode, and no change."""
 
@@ -24,17 +25,29 @@ class Findings:
         """`audit` is of this side, or of both."""
         self.side, self.audit = side, audit
         since_us, until_us = side.snapshot.time_range.span
+        # A `count` is of both sides, but is read only for a finding that the other one lacks.
         self.rows = audit.snapshot.database.rows(
             f"""
-            SELECT {", ".join(IDENTITY)}, count(*) AS count, count(DISTINCT {side.slice}) AS slices,
+            SELECT {_IDENTITY}, sum(count)::BIGINT AS count,
                 bool_and(state = 'waived') AS is_waived
-            FROM {audit.hits} h JOIN {audit.groups} g USING ({", ".join(IDENTITY)})
-            WHERE h.waiver IS NOT DISTINCT FROM g.waiver
-                AND time_us >= {since_us} AND time_us < {until_us}
+            FROM {audit.groups} WHERE last_us >= {since_us} AND first_us < {until_us}
             GROUP BY ALL ORDER BY ALL
             """
         )
+        self._slices = cache(self._slices_by_finding)
         self.faults = {(each["rule"], each["what"]) for each in self.rows}
+
+    def slices(self, row: Row) -> int:
+        """In how many a finding of this side alone has hits. A large store is read for that."""
+        return self._slices(row["rule"])[tuple(row[each] for each in IDENTITY)]
+
+    def _slices_by_finding(self, rule_id: str) -> dict[tuple[str, ...], int]:
+        hits = self.audit.evaluation.hits((rule_id,), self.side.snapshot.time_range.span)
+        rows = self.audit.snapshot.database.rows(
+            f"SELECT {_IDENTITY}, count(DISTINCT {self.side.slice}) AS slices "
+            f"FROM {hits} WHERE {column('rule').eq(rule_id)} GROUP BY ALL"
+        )
+        return {tuple(row[each] for each in IDENTITY): row["slices"] for row in rows}
 
     def hosts(self) -> set[str | None]:
         view = self.side.view
@@ -84,8 +97,8 @@ def finding_changes(old: Findings, new: Findings) -> Iterator[Change]:
     def is_beyond_chance(row: Row, own: Findings, other: Findings) -> bool:
         # Which callers are busy enough to show a known fault differs from hour to hour.
         is_episode = rules[row["rule"]].grouped_by == "caller" and (
-            row["slices"] < min(_LEAST_SLICES, len(own.side.whole))
-            or (row["rule"], row["what"]) in other.faults
+            (row["rule"], row["what"]) in other.faults
+            or own.slices(row) < min(_LEAST_SLICES, len(own.side.whole))
         )
         if is_episode:
             return False
