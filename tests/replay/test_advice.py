@@ -181,7 +181,7 @@ def test_a_forecast_in_steps_on_disk_is_that_in_memory(monkeypatch, change):
     whole = outcome()
     monkeypatch.setattr(spool, "STEP", 300)
     monkeypatch.setattr(behaviour, "_SHARE_REQUESTS", 3000)
-    assert outcome() == whole and whole["forecast"]["waited"]
+    assert outcome() == whole and whole["forecast"]["expected"]["waited"]
 
 
 def test_a_forecast_without_temporary_space_says_so(monkeypatch):

@@ -6,9 +6,14 @@ most refusals.
 """
 
 import itertools
+import math
+import os
+import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -18,11 +23,12 @@ from gateaudit.core.arrays import Flags, Integers
 from gateaudit.core.times import utc_offset_us
 from gateaudit.core.units import HOUR, MINUTE, SECOND, Rate
 from gateaudit.policies.limits import Limit
-from gateaudit.replay import engine
-from gateaudit.replay.algorithms.interface import algorithm_of
+from gateaudit.replay import compiler, engine
+from gateaudit.replay.algorithms.interface import TOGETHER, Parameters, algorithm_of
 from gateaudit.replay.algorithms.registry import ALGORITHMS, in_family, new_limit
 from gateaudit.replay.limiter import Counters, Limiter, as_stated
 from gateaudit.replay.traffic import Batch, Traffic
+from gateaudit.replay.whatif.inference.trial import count_full
 
 MOST_REQUESTS = 12_000
 # Served requests that may exceed a true limit, as ties and clock jitter make them seem to.
@@ -33,6 +39,11 @@ _CAPACITIES = [1, 2, 3, 4, 6, 8, 11, 16, 21, 31, 41, 51, 76, 101, 151, 201, 301,
 _FINALISTS = 6
 _PRECISION = 300
 _WORTHWHILE = 0.8
+_ALL = 1 << 62, 1 << 62
+
+Counts = tuple[int, int]
+Trials = dict[tuple[bytes, bytes], dict[tuple[Parameters, Counts], Counts]]
+"""What was found, by grouping and open refusals. Many steps of a search make the same trials."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +60,9 @@ class Fit:
 class Evidence:
     """The requests of the most refused keys, for one choice of the key and the requests counted."""
 
-    def __init__(self, traffic: Traffic, frame: Limit, requests: Batch) -> None:
+    def __init__(self, traffic: Traffic, frame: Limit, requests: Batch, trials: Trials) -> None:
         """Only the key and the match of `frame` are read."""
+        self._trials = trials
         self.traffic, self.frame, self.batch = traffic, frame, requests
         self.refused = requests.observed
         self.open: Flags = self.refused.copy()
@@ -59,7 +71,7 @@ class Evidence:
         self.keys = self._key_of_subject[requests.subject]
         self._subjects = np.unique(requests.subject).astype(np.int64)
         self._outcomes = outcomes_of(requests)
-        self._limiters: dict[tuple[int, int], Limiter] = {}
+        self._limiters: dict[tuple[int, ...], Limiter] = {}
 
     def shaped(self, **keys: Any) -> Limit:
         frame = self.frame
@@ -70,9 +82,16 @@ class Evidence:
     def busiest(self) -> int:
         return int(np.bincount(self.keys).max(initial=1))
 
-    def would_refuse(self, limit: Limit, *, following: bool = True) -> Flags:
-        parameters = as_stated(limit)[0]
-        if (shape := (parameters.algorithm, parameters.nodes)) not in self._limiters:
+    @cached_property
+    def grouping(self) -> bytes:
+        """Equal for two keys that put the same requests together."""
+        _, firsts, which = np.unique(self.keys, return_index=True, return_inverse=True)
+        return blake2b(np.append(self.batch.id, firsts[which]).tobytes()).digest()
+
+    def _limiter(self, parameters: Parameters) -> Limiter:
+        if (
+            shape := (threading.get_ident(), parameters.algorithm, parameters.nodes)
+        ) not in self._limiters:
             roomy = [parameters._replace(quota=self.busiest)]
             keys = self._key_of_subject[self._subjects]
             counters = Counters(roomy, self._subjects, np.zeros_like(self._subjects), keys)
@@ -80,25 +99,29 @@ class Evidence:
             self._limiters[shape] = Limiter([counters], requests, _EXPECTED_TRIALS)
         limiter = self._limiters[shape]
         limiter.reset()
-        offset_us = utc_offset_us(limit.timezone, 0) if limit.timezone else 0
-        limiter.table[0] = parameters._replace(offset_us=offset_us)
-        return limiter.decide(self.batch, self._outcomes if following else None).limited
+        limiter.table[0] = parameters
+        return limiter
 
-    def fit(self, limit: Limit) -> Fit:
-        full = self.would_refuse(limit)
-        return Fit(
-            limit,
-            int(np.count_nonzero(full & self.open)),
-            int(np.count_nonzero(full & ~self.refused)),
-        )
+    def fit(self, limit: Limit, enough: Counts = _ALL) -> Fit:
+        """Counting may stop once both the explained and the exceeded are `enough`."""
+        parameters = _parameters(limit)
+        known = self._trials.setdefault((self.grouping, np.packbits(self.open).tobytes()), {})
+        counts = known.get((parameters, _ALL)) or known.get((parameters, enough))
+        if counts is None:
+            limiter, batch = self._limiter(parameters), self.batch
+            columns = batch.time_us, batch.subject, batch.duration_us, self._outcomes, self.open
+            counts = compiler.run(count_full, limiter.work, limiter.arrays, *columns, enough)
+            is_whole = counts[0] < enough[0] or counts[1] < enough[1]
+            known[parameters, _ALL if is_whole else enough] = counts
+        return Fit(limit, *counts)
 
     def errors(self, limit: Limit) -> Integers:
         """Wrong decisions of a real replay, for each key."""
-        wrong = self.would_refuse(limit, following=False) != self.refused
+        wrong = self._limiter(_parameters(limit)).decide(self.batch).limited != self.refused
         return np.bincount(self.keys[wrong], minlength=int(self.keys.max()) + 1)
 
     def only(self, rows: Flags) -> "Evidence":
-        return Evidence(self.traffic, self.frame, self.batch[rows])
+        return Evidence(self.traffic, self.frame, self.batch[rows], self._trials)
 
     def tightest(self, shape: Limit, worthwhile: float = 0, enough: int | None = None) -> Fit:
         """The lowest quota of this shape that the served requests stay within.
@@ -107,10 +130,11 @@ class Evidence:
         `enough` is a quota that they are known to stay within.
         """
         allowed = _TOLERANCE * min(self.open.sum(), (~self.refused).sum())
+        too_low = math.ceil(worthwhile), int(allowed) + 1
         low, high = 0, enough or _most_quota(shape, self.busiest)
         while high - low > max(1, high // _PRECISION):
             middle = max(int((max(low, 1) * high) ** 0.5), low + 1)
-            fit = self.fit(_quota(shape, middle))
+            fit = self.fit(_quota(shape, middle), too_low)
             if fit.exceeded <= allowed:
                 high = middle
             elif fit.explained < worthwhile:
@@ -127,6 +151,15 @@ class Evidence:
         for shape in shapes:
             yield (fit := self.tightest(shape, _WORTHWHILE * best))
             best = max(best, fit.score)
+
+
+def _parameters(limit: Limit) -> Parameters:
+    own = as_stated(limit)[0]
+    offset_us = utc_offset_us(limit.timezone, 0) if limit.timezone else 0
+    # A limit that charges for everything does so however it is stacked.
+    return own._replace(
+        offset_us=offset_us, stacking=TOGETHER if own.counts_refused else own.stacking
+    )
 
 
 def outcomes_of(requests: Batch) -> NDArray[np.int8]:
@@ -167,9 +200,13 @@ def window_shapes(evidence: Evidence, periods_us: Iterable[int], **more: Any) ->
 
 def best_fits(evidence: Evidence, periods_us: Iterable[int], **more: Any) -> list[Fit]:
     """The best few single limits of any algorithm."""
-    fits = list(evidence.tightest_of(window_shapes(evidence, periods_us, **more)))
-    for shape in _shapes("bucket"):
-        fits += _bucket_fits(evidence, shape | more)
+    windows = window_shapes(evidence, periods_us, **more)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        searches = [
+            pool.submit(lambda: list(evidence.tightest_of(windows))),
+            *(pool.submit(_bucket_fits, evidence, each | more) for each in _shapes("bucket")),
+        ]
+    fits = [fit for each in searches for fit in each.result()]
     if "duration_ms" in evidence.traffic.view.snapshot.columns:
         fits += (evidence.tightest(evidence.shaped(**e, max=1)) for e in _shapes("parallel"))
     return finalists(evidence, fits)
@@ -234,7 +271,7 @@ def round_forms(limit: Limit) -> Iterator[Limit]:
             yield from (*_restatements(rounded), rounded)
 
 
-def sample(traffic: Traffic, frame: Limit, refusals: Integers) -> Evidence | None:
+def sample(traffic: Traffic, frame: Limit, refusals: Integers, trials: Trials) -> Evidence | None:
     """Whole keys, the most refused first, and of a very busy one the part up to its refusals."""
     key, keys = traffic.key(frame)
     has_key = traffic.matches(frame)[0] & ~key.unknown & ~key.skipped
@@ -251,13 +288,13 @@ def sample(traffic: Traffic, frame: Limit, refusals: Integers) -> Evidence | Non
     large = set(ranked[requests[ranked] > each_at_most].tolist())
     small = wanted & ~np.isin(keys, list(large))
     parts = []
-    for batch in traffic.batches():
+    for batch in (each[wanted[each.subject]] for each in traffic.batches()):
         parts.append(batch[small[batch.subject]])
         for each in large:
-            own = batch[(keys[batch.subject] == each) & wanted[batch.subject]]
+            own = batch[keys[batch.subject] == each]
             kept[each] = [_around_first_refusal(Batch.concat([*kept[each], own]), each_at_most)]
     whole = Batch.concat([*parts, *(part for each in large for part in kept[each])])
-    return Evidence(traffic, frame, whole[np.lexsort((whole.id, whole.time_us))])
+    return Evidence(traffic, frame, whole[np.lexsort((whole.id, whole.time_us))], trials)
 
 
 def _around_first_refusal(requests: Batch, most: int) -> Batch:

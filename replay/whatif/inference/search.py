@@ -43,6 +43,7 @@ class Search:
         frames += [new_limit(name="timed", algorithm=each, max=1) for each in in_family("parallel")]
         self.guesses = Guesses(Traffic.for_limits(view, frames, past=False), view.policy)
         self._samples: dict[str, Evidence | None] = {}
+        self._trials: fitting.Trials = {}
 
     def run(self) -> None:
         keys, scopes = self._clues.keys, self._clues.scopes
@@ -68,7 +69,9 @@ class Search:
         """With every refusal open."""
         if (name := f"{key} {scope!r}") not in self._samples:
             frame = self._frame(key, scope)
-            self._samples[name] = fitting.sample(self.guesses.traffic, frame, self.guesses.refusals)
+            self._samples[name] = fitting.sample(
+                self.guesses.traffic, frame, self.guesses.refusals, self._trials
+            )
         if found := self._samples[name]:
             found.open = found.refused.copy()
         return found
@@ -80,7 +83,7 @@ class Search:
         )
         distinct: dict[bytes, Evidence] = {}
         for each in found:
-            distinct.setdefault(_grouping(each), each)
+            distinct.setdefault(each.grouping, each)
         return iter(distinct.values())
 
     def _try(self, candidates: Iterable[Sequence[Limit]]) -> float:
@@ -146,9 +149,9 @@ class Search:
         left = int(self.guesses.refusals.sum()) - len(explained)
         for scope, key in itertools.product(scopes, keys):
             evidence = self._evidence(key, scope)
-            if evidence is None or (grouping := _grouping(evidence)) in seen:
+            if evidence is None or evidence.grouping in seen:
                 continue
-            seen.add(grouping)
+            seen.add(evidence.grouping)
             evidence.open &= ~np.isin(evidence.batch.id, explained)
             share = evidence.open.sum() / max(min(left, evidence.refused.sum()), 1)
             if evidence.open.sum() >= _LEAST_OPEN_REFUSALS and share >= 1 / 3:
@@ -211,12 +214,6 @@ class Search:
 
 def _key_of(limit: Limit) -> dict[str, Any]:
     return {name: getattr(limit, name) for name in ("key", "ipv4_prefix", "ipv6_prefix")}
-
-
-def _grouping(evidence: Evidence) -> bytes:
-    """Equal for two keys that put the same requests together."""
-    _, firsts, which = np.unique(evidence.keys, return_index=True, return_inverse=True)
-    return bytes(evidence.batch.id[firsts][which].tobytes())
 
 
 def _arrangements(limits: list[Limit]) -> Iterator[list[Limit]]:
