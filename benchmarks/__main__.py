@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import commands
+from benchmarks.buckets import buckets
 from benchmarks.contract import contract
 from benchmarks.limiters import limiters
 from benchmarks.pages import pages
@@ -14,7 +15,7 @@ SUITES = {
     each.__name__: each
     for each in (
         *(commands.peers, contract, commands.formats, commands.features, commands.shapes),
-        *(limiters, commands.scale, pages),
+        *(buckets, limiters, commands.scale, pages),
     )
 }
 

@@ -44,8 +44,10 @@ def _ingest(bench: Bench, log: Path, runs: int | None = None) -> Timing:
 
 def warm_up(bench: Bench) -> None:
     """numba compiles the limiter loops once after an install, and keeps them on disk."""
-    for command in (["audit"], ["simulate"], ["sweep", "--vary", "integration.rate=10,20"]):
+    sweep = ["sweep", "--vary", "integration.rate=10,20"]
+    for command in (["audit"], ["simulate", "--forecast"], sweep):
         bench.time(GATEAUDIT, *command, log_of(bench, "combined"), "--policy", "bcs", runs=1)
+    bench.time(GATEAUDIT, "infer", _SITE.with_name("access.log.gz"), runs=1)
 
 
 def peers(bench: Bench) -> None:
@@ -110,6 +112,8 @@ def scale(bench: Bench) -> None:
     row("`ingest` and `audit` of 1% more", timing, timing.seconds / first.seconds, "the first")
     forecast = ("simulate", "--store", store, "--policy", "bcs", "--forecast")
     row("`simulate --forecast`", bench.time(GATEAUDIT, *forecast, runs=1))
+    shared = ("--set", "integration.key=global", "--set", "integration.rate=5800/minute")
+    row("The same, under a `global` limit", bench.time(GATEAUDIT, *forecast, *shared, runs=1))
 
 
 def features(bench: Bench) -> None:

@@ -9,8 +9,6 @@ from unittest import mock
 import pytest
 
 from gateaudit.audit.loading import load_policy
-from gateaudit.audit.opening import open_snapshot
-from gateaudit.replay.whatif.simulate import prepare
 from gateaudit.replay.whatif import behaviour, spool
 from tests.helpers import CASES, arrivals, cli, native, policy_of, write
 from tests.replay.test_replay import refused_by
