@@ -74,7 +74,7 @@ class Snapshot:
     ) -> None:
         """Without `verify`, only segments that look changed have their checksum compared.
 
-        `within` has the same requests over a longer time, and counts them for this one, which
+        `within` has these requests among its own, and counts them for this snapshot, which
         then makes its database only when a query needs it.
         """
         self.folder = Path(folder).resolve()
@@ -142,7 +142,7 @@ class Snapshot:
 
     def only(self, chosen: Chosen) -> "Snapshot":
         """Just these requests. Limiters and rules still see the others, through `everyone`."""
-        part = self._part(self.time_range, chosen)
+        part = self._part(self.time_range, chosen, self)
         part._everyone = self.everyone
         return part
 
@@ -278,7 +278,7 @@ class Snapshot:
             counter = (self._within and self._within()) or self
             found = counter.database.row(
                 "SELECT count(*), min(time_us), max(time_us) FROM traffic "
-                f"WHERE {_arrived_in(self.time_range)}"
+                f"WHERE {_arrived_in(self.time_range) & self.holds_in(counter)}"
             )
             return Extent(*(each or 0 for each in found.values()))
         rows, first, last = zip(*self.spans.values(), strict=True)
