@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -13,6 +14,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # The imported libraries are millions of objects, which each search for cycles would walk.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
