@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from gateaudit.audit.loading import load_policy
 from gateaudit.audit.rules.base import rules_of
-from gateaudit.audit.run import audit
+from gateaudit.audit.run import Examination
 from gateaudit.audit.verdicts import RuleResult
 from gateaudit.core.sql import Table, list_of
 from gateaudit.core.times import ALL_TIME
@@ -32,7 +32,7 @@ def enforcement_only(policy: Policy) -> Policy:
 
 def enforcement(snapshot: Snapshot, policy: Policy) -> tuple[RuleResult, RuleResult]:
     """Of the refused requests, and of the served ones."""
-    found = audit(snapshot, enforcement_only(policy), min_coverage=1).rules
+    found = Examination(snapshot, enforcement_only(policy), min_coverage=1).rules
     return found[PREMATURE], found[UNENFORCED]
 
 

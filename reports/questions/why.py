@@ -45,9 +45,9 @@ def why(snapshot: Snapshot, policy: Policy, at: str | datetime | None = None) ->
         raise InputError(health_of(snapshot).problems[-1])
     if not (snapshot.chosen and snapshot.chosen.caller):
         raise InputError("name the caller")
-    chosen, whole = snapshot.chosen, View(snapshot, policy)
+    chosen, around = snapshot.chosen, snapshot.everyone
+    whole = View(around, policy, snapshot.holds_in(around))
     since_us = _worst_minute(whole) if at is None else to_us(snapshot.moment(at, "--at"))
-    around = snapshot.everyone
     if around.requests > _LARGE:
         around = around.between(from_us(since_us - HOUR), from_us(since_us + HOUR))
     everyone, is_own = View(around, policy), snapshot.holds_in(around)
@@ -59,16 +59,16 @@ def why(snapshot: Snapshot, policy: Policy, at: str | datetime | None = None) ->
         f"SELECT {outcome_counts(own)}, count(*) FILTER ({may_be_refused(own)}) AS doubtful "
         f"FROM {own} WHERE {during}"
     )
-    limits: list[Row] = []
     judged: Row = {"gateway": None}
     problems = health_of(snapshot).problems
     if unknown := counts["requests"] - sum(counts[each] for each in outcomes(own)):
         problems = [*problems, f"the log has no status for {counted(unknown, 'request')}"]
-    if policy.has_quotas and ids:
-        with ThreadPoolExecutor(1) as pool:
-            verdicts = pool.submit(enforcement, minute, policy)
-            limits = _refusing(everyone, is_own, during, since_us + MINUTE)
-            judged = _judged(counts["refused"], *verdicts.result())
+    with ThreadPoolExecutor(1) as pool:
+        verdicts = pool.submit(enforcement, minute, policy) if policy.has_quotas and ids else None
+        limits = _refusing(everyone, is_own, during, since_us + MINUTE) if verdicts else []
+        conduct = _conduct(own, during) if counts["refused"] else None
+    if verdicts:
+        judged = _judged(counts["refused"], *verdicts.result())
         if counts["refused"] > sum(each["refused"] for each in limits):
             problems = [*problems, *_misfits(everyone)]
             if policy.left_out and not judged["served_beyond_limit"]:
@@ -94,7 +94,7 @@ def why(snapshot: Snapshot, policy: Policy, at: str | datetime | None = None) ->
             "policy": policy.name,
             "limits": limits,
             "unexplained": counts["refused"] - sum(each["refused"] for each in limits),
-            "client": _conduct(own, during) if counts["refused"] else None,
+            "client": conduct,
             "nearest_refusal": None if counts["refused"] else _nearest_refusal(whole, since_us),
         }
     )

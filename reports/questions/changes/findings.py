@@ -49,12 +49,6 @@ class Findings:
         )
         return {tuple(row[each] for each in IDENTITY): row["slices"] for row in rows}
 
-    def hosts(self) -> set[str | None]:
-        view = self.side.view
-        if view["host"].is_absent:
-            return {None}
-        return set(view.database.arrow(f"SELECT DISTINCT host FROM {view}")[0].to_pylist())
-
     def requests_of(self, subjects: list[str]) -> Counter[str]:
         """Of each route or caller."""
         view = self.side.view
@@ -83,7 +77,7 @@ def finding_changes(old: Findings, new: Findings) -> Iterator[Change]:
     if not old.rows and not new.rows:
         return
     # A log from staging has other hosts than one from production.
-    shares_hosts = bool(old.hosts() & new.hosts())
+    shares_hosts = bool(old.side.hosts & new.side.hosts)
     names = [each for each in IDENTITY if each != "host" or shares_hosts]
     before, after = ({tuple(row[e] for e in names): row for row in s.rows} for s in (old, new))
     came = [row for key, row in after.items() if key not in before and not row["is_waived"]]

@@ -50,6 +50,8 @@ class Side:
             f"SELECT {self._sums} FROM {self.cells} GROUP BY slice ORDER BY slice"
         )
         """The counts of all routes together, for each slice."""
+        hosts = view.database.arrow(f"SELECT DISTINCT {view['host']} FROM {view}")
+        self.hosts = set(hosts[0].to_pylist())
 
     def busy_routes(self) -> list[str]:
         query = f"""
