@@ -10,14 +10,14 @@ from gateaudit.audit.run import audit
 from gateaudit.core.times import from_us
 from gateaudit.policies.model import Policy
 from gateaudit.reports.audit import place_of
-from gateaudit.reports.document import Block, Heading, Item, counted
+from gateaudit.reports.document import Block, Heading, Item, counted, first_to_fit
 from gateaudit.reports.results.history import HistoryResult, RememberedFinding
 from gateaudit.reports.watching import require_history
 from gateaudit.reports.wording import stretch
 from gateaudit.store.snapshot import Snapshot
 
 _ORDER = ("back", "new", "known", "accepted", "gone")
-_MOST_SHOWN = 16
+_MOST_SHOWN = range(16, 5, -1)
 
 
 def history_of(snapshot: Snapshot, policy: Policy) -> HistoryResult:
@@ -46,7 +46,11 @@ def history_of(snapshot: Snapshot, policy: Policy) -> HistoryResult:
     return HistoryResult(findings=listed, narrowed_to=snapshot.chosen and snapshot.chosen.caller)
 
 
-def history_document(history: HistoryResult, *, verbose: bool = False) -> Iterator[Block]:
+def history_document(history: HistoryResult, *, verbose: bool = False) -> list[Block]:
+    return first_to_fit(_blocks(history, most) for most in ([None] if verbose else _MOST_SHOWN))
+
+
+def _blocks(history: HistoryResult, most: int | None) -> Iterator[Block]:
     whose = f" in requests from {history.narrowed_to}" if history.narrowed_to else ""
     if not history.findings:
         yield f"This store remembers no finding{whose}. Each `gateaudit audit` adds those it shows."
@@ -54,7 +58,7 @@ def history_document(history: HistoryResult, *, verbose: bool = False) -> Iterat
     states = Counter(each.state for each in history.findings)
     counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
     yield Heading(f"{counted(len(history.findings), 'finding')}{whose}: {counts}")
-    shown = history.findings[: None if verbose else _MOST_SHOWN]
+    shown = history.findings[:most]
     for each in shown:
         details = [
             f"seen {stretch(each.first_seen, each.last_seen)}; fingerprint {each.fingerprint}"
