@@ -133,8 +133,10 @@ class Limiter:
                 table += each.table
         subjects, rows, keys = map(np.concatenate, columns)
         self.table = np.array(table, compiler.PARAMETERS_DTYPE)
-        order = np.lexsort((self.table["limit"][rows], subjects))
-        starts = np.searchsorted(subjects[order], np.arange(len(requests) + 1))
+        # Each counter's subjects are in order already, which makes this sort a quick merge.
+        limits = self.table["limit"]
+        order = np.argsort(subjects * (limits.max(initial=0) + 1) + limits[rows], kind="stable")
+        starts = np.append(0, np.cumsum(np.bincount(subjects, minlength=len(requests))))
         self.state = np.zeros(size, np.int64)
         self.arrays = (self.state, self.table, starts, rows[order], keys[order])
         self.work = int(requests[subjects].sum()) * passes
@@ -159,21 +161,22 @@ class Limiter:
     def _allocate(self, counters: Counters, requests: Integers, start: int) -> tuple[Integers, int]:
         table = np.array(list(counters.table), compiler.PARAMETERS_DTYPE)
         first = counters.table[0]
-        _, keys = np.unique(counters.keys, return_inverse=True)
-        words = np.full(keys.max(initial=-1) + 1, BY_CODE[first.algorithm].words)
+        distinct, keys = _numbered(counters.keys)
+        words = np.broadcast_to(np.int64(BY_CODE[first.algorithm].words), len(distinct))
         if BY_CODE[first.algorithm].keeps_leases:
             # A ring never needs more entries than the key's quota, nor than the key ever uses.
             quotas = np.ones(len(words), np.int64)
             np.maximum.at(quotas, keys, table["quota"][counters.rows])
             used = np.bincount(keys, requests * table["cost"][counters.rows]).astype(np.int64)
-            words += np.minimum(quotas, used.clip(1))
+            words = words + np.minimum(quotas, used.clip(1))
         sizes = engine.HEADER_WORDS + words * first.nodes
         offsets = start + np.cumsum(sizes) - sizes
-        self._constants.append((offsets + engine.NODE_WORDS, words))
         self.layouts.append(Layout(counters, keys, offsets, words))
         return offsets[keys], start + int(sizes.sum())
 
     def _write_constants(self) -> None:
+        for each in self.layouts:
+            self.state[each.offsets + engine.NODE_WORDS] = each.words
         for places, words in self._constants:
             self.state[places] = words
 
@@ -222,13 +225,21 @@ def _inputs(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
     return views
 
 
+def _numbered(values: NDArray[Any]) -> tuple[Integers, NDArray[Any]]:
+    """The distinct ones in order, and each one's position there. Small ones need no sorting."""
+    if not len(values) or values.min() < 0 or values.max() > 2 * len(values):
+        return np.unique(values, return_inverse=True)
+    is_used = np.bincount(values) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int32) - 1)[values]
+
+
 def _counters(
     binding: Binding, parameters_of: Callable[[Limit], list[Parameters]]
 ) -> list[Counters]:
     subjects = np.flatnonzero(binding.applies)
     of_variant = cache(lambda variant: parameters_of(binding.variants[variant]))
-    costs, cost = np.unique(binding.costs[subjects], return_inverse=True)
-    pairs, rows = np.unique(binding.variant[subjects] * len(costs) + cost, return_inverse=True)
+    costs, cost = _numbered(binding.costs[subjects])
+    pairs, rows = _numbered(binding.variant[subjects] * len(costs) + cost)
     choices = [
         [
             each._replace(limit=binding.position, cost=int(costs[pair % len(costs)]))
