@@ -4,13 +4,16 @@ Jitter, penalties and stacked limits all make an honest delay differ from the re
 here rests on something that none of them explains.
 """
 
+from functools import partial
+
 from gateaudit.audit.rules.base import Check, Rule
-from gateaudit.core.sql import TRUE, Sql, call, column
+from gateaudit.core.sql import TRUE, Sql, Table, call, column
 from gateaudit.core.units import SECOND, Duration
 from gateaudit.policies.rule_settings import Severity
 from gateaudit.policies.view import View
 from gateaudit.replay.algorithms.interface import algorithm_of
 from gateaudit.replay.delays import is_in_milliseconds
+from gateaudit.store.rollups import by_segment_with_neighbours
 
 _TOO_SHORT = "a Retry-After that ends before the reset"
 _TOO_LONG = "a Retry-After that ignores the reset"
@@ -35,12 +38,14 @@ class HeaderUntrue(Rule):
         can_compare = view["advertised_reset_s"].is_not_null() | view["client"].is_not_null()
         if not view.has_any(is_told):
             return Check(applies, can_compare, [])
-        table = view.database.table_of("untrue_delays", self._untrue(view, is_told.is_true()))
+        query = partial(_abridged_sql, view, is_told.is_true())
+        requests = by_segment_with_neighbours(view.snapshot, query, 0, 0)
+        table = view.database.table_of("untrue_delays", self._untrue(view, requests))
         told, reset = view["retry_after_s"], view["advertised_reset_s"]
         evidence = call("format", "told {:g} s, with the reset {:.0f} s away", told, reset)
         return Check(applies, can_compare, [(TRUE, column("fault"))], table, evidence)
 
-    def _untrue(self, view: View, is_told: Sql) -> str:
+    def _untrue(self, view: View, requests: Table | str) -> str:
         limits = view.policy.quota_limits
         has_penalty = any(each.penalty for each in limits)
         is_shared = any(not each.is_by_caller and "ip" not in each.key for each in limits)
@@ -48,19 +53,9 @@ class HeaderUntrue(Rule):
         frees_gradually = any(not algorithm_of(each).frees_all_at_once for each in limits)
         window_s = max((each.period_us / SECOND for each in limits), default=0)
         slack_s, jitter_s = self.slack / SECOND, self.jitter / SECOND
-        party = "client_ip" if limits and all(e.key == ("ip",) for e in limits) else "client"
         return f"""
-            WITH own AS (
-                SELECT id, source, time_us, end_us, resolution_us, advertised_limit,
-                    {party} AS party,
-                    {is_told} AS is_told,
-                    NOT {view.told_to_wait} AS is_served,
-                    if({is_told}, retry_after_s, NULL) AS told_s,
-                    advertised_reset_s AS reset_s,
-                    -- With quota left, the reset belongs to a limit that did not refuse.
-                    coalesce(advertised_remaining, 0) = 0 AS is_spent
-                FROM {view}
-                WHERE {is_told} OR {party} IN (SELECT {party} FROM {view} WHERE {is_told})
+            WITH abridged AS MATERIALIZED (FROM {requests}), own AS (
+                FROM abridged WHERE is_told OR party IN (SELECT party FROM abridged WHERE is_told)
             ), in_order AS (
                 SELECT *,
                     max(end_us) FILTER (is_served) OVER earlier AS served_until_us,
@@ -114,3 +109,39 @@ class HeaderUntrue(Rule):
                 AND h.advertised_limit IS NOT DISTINCT FROM s.advertised_limit
             WHERE is_told AND fault IS NOT NULL
         """
+
+
+def _abridged_sql(view: View, is_told: Sql, is_read: Sql) -> str:
+    """The requests that were told to wait, and a row for a party's others between two of those."""
+    limits = view.policy.quota_limits
+    party = "client_ip" if limits and all(e.key == ("ip",) for e in limits) else "client"
+    return f"""
+        WITH own AS NOT MATERIALIZED (
+            SELECT segment, id, source, time_us, end_us, resolution_us, advertised_limit,
+                {party} AS party,
+                {is_told} AS is_told,
+                NOT {view.told_to_wait} AS is_served,
+                if({is_told}, retry_after_s, NULL) AS told_s,
+                advertised_reset_s AS reset_s,
+                -- With quota left, the reset belongs to a limit that did not refuse.
+                coalesce(advertised_remaining, 0) = 0 AS is_spent
+            FROM {view} WHERE {is_read}
+        ), told AS MATERIALIZED (
+            FROM own WHERE is_told
+        ), runs AS (
+            SELECT *, sum(is_told::INT) OVER (
+                PARTITION BY source, party ORDER BY time_us, id ROWS UNBOUNDED PRECEDING) AS run
+            FROM own SEMI JOIN told USING (party)
+            UNION ALL
+            -- What is saved must also do for a party that is told to wait only in another segment.
+            SELECT *, 0 FROM own ANTI JOIN told USING (party)
+            WHERE party IS NOT NULL AND {bool(view.snapshot.saved)}
+        )
+        FROM told
+        UNION ALL BY NAME
+        SELECT segment, source, party, is_told, is_served, advertised_limit,
+            min(time_us) AS time_us, arg_min(id, time_us) AS id, max(end_us) AS end_us,
+            max(reset_s) AS reset_s
+        FROM runs WHERE NOT is_told
+        GROUP BY segment, source, party, is_told, is_served, advertised_limit, run
+    """

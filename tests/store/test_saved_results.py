@@ -175,6 +175,21 @@ def test_a_limiter_goes_on_from_where_it_was(limit, seed):
     assert rules["limit.premature"]["violations"] + rules["limit.unenforced"]["violations"]
 
 
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_untrue_delays_are_found_across_segments_that_overlap(seed):
+    rng, policy = random.Random(seed), ["-p", write("policy.yaml", LEAKS)]
+    told = {"status": 429, "response_headers": {"Retry-After": "3"}}
+    records = [
+        {"at": n + rng.randrange(40), "caller": f"caller-{rng.randrange(8)}"}
+        | (told if rng.random() < 0.4 else {})
+        for n in range(400)
+    ]
+    for count in (100, 110, 250, 400):
+        ingest("access.log", native(*records[:count]))
+        found = same_as_fresh(*policy)["rules"]["header.untrue"]["violations"]
+    assert found > 10
+
+
 def hours(count, first=0):
     for hour in range(first, first + count):
         leak = {"response_body": {"sign_url": "x"}, "caller": f"caller-of-hour-{hour}"}
