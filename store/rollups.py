@@ -39,6 +39,15 @@ def rolled_up(
     return composed(["(FROM ", table, ")"])
 
 
+def picked_out(snapshot: Snapshot, outputs: str, source: object, where: Sql) -> Sql:
+    """A subquery with the `id` and the outputs of a few requests, which are found only once."""
+    if not snapshot.saved:
+        return composed([f"(SELECT id, {outputs} FROM {source} WHERE ", where, ")"])
+    rows = rolled_up(snapshot, f"source, record, {outputs}", source, where)
+    own = "(SELECT first_id + record AS id, own.* EXCLUDE (source, record) FROM "
+    return composed([own, rows, " own JOIN sources USING (source))"])
+
+
 def by_segment_with_neighbours(
     snapshot: Snapshot,
     query: Callable[[Sql], str],

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gateaudit.core.sql import Sql, all_of, any_of, case, first_of, when
+from gateaudit.core.sql import FALSE, Sql, all_of, any_of, call, case, first_of, when
 from gateaudit.policies.match import Match
 from gateaudit.policies.matching import named_status
 from gateaudit.policies.view import View
@@ -78,3 +78,18 @@ def _is_empty(view: View) -> Sql:
 
 def all_captured(view: View, probes: Iterable[Probe]) -> Sql:
     return all_of(map(view.snapshot.captured, probes))
+
+
+def among_repeats(view: View, where: Sql, *identity: Sql) -> Sql:
+    """Narrows a condition to about those requests whose identity another of them has too.
+
+    That is quicker than sorting them all, and on a large store only new ones are counted.
+    """
+    if where.is_always(False):
+        return where
+    hashed = call("hash", *identity)
+    counts = view.rolled_up(f"{hashed} AS hashed, count(*) AS requests", where)
+    repeated = view.database.table_of(
+        "repeats", f"SELECT hashed FROM {counts} GROUP BY hashed HAVING sum(requests) > 1"
+    )
+    return FALSE if repeated.is_empty else where & repeated.holds(hashed)

@@ -16,6 +16,7 @@ from gateaudit.policies.model import Policy
 from gateaudit.policies.patterns import Regex
 from gateaudit.policies.view import View
 from gateaudit.store.plan import Probe
+from gateaudit.store.rollups import picked_out
 
 
 class Convention(Section):
@@ -132,16 +133,17 @@ class PagingSmall(ClientRule):
     def check(self, view: View) -> Check:
         size = view["query"].extract(f"(?:^|&){self.parameter}=([0-9]+)").try_cast("INTEGER")
         applies = (view["method"].eq("GET") & size.is_not_null()).is_true()
+        has_client = view["client"].is_not_null()
+        is_tiny = applies & (size <= self.tiny) & has_client & (view["status"] < 400).is_not_false()
+        outputs = f"client, path, time_us, hash(query, url_hash) AS page, {size} AS page_size"
+        calls = picked_out(view.snapshot, outputs, view, is_tiny)
         runs = view.database.table_of(
             "runs_of_pages",
             f"""
             WITH calls AS (
-                SELECT id, client, path, time_us, hash(query, url_hash) AS page,
-                    {size} AS page_size,
+                SELECT *,
                     coalesce(time_us - lag(time_us) OVER run > {self.gap}, true)::INT AS starts
-                FROM {view}
-                WHERE {applies & (size <= self.tiny)}
-                    AND client IS NOT NULL AND coalesce(status < 400, true)
+                FROM {calls}
                 WINDOW run AS (PARTITION BY client, path ORDER BY time_us, id)
             ), numbered AS (
                 SELECT *, hash(client, path, sum(starts) OVER so_far) AS run
@@ -158,7 +160,6 @@ class PagingSmall(ClientRule):
         asked = concat(f"{self.parameter}=", column("page_size"))
         text = concat(asked, f" where {self.largest} is allowed, on ", view["route"])
         whole_url = view.snapshot.comes_from(lambda source: source.logs_query)
-        has_client = view["client"].is_not_null()
         return Check(
             when(whole_url, applies), has_client, [(TRUE, text)], runs, amount=column("wasted")
         )

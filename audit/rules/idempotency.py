@@ -9,6 +9,7 @@ from pydantic import Field
 from gateaudit.audit.rules.base import Check, ClientRule, Fault, Rule
 from gateaudit.audit.rules.conditions import (
     all_captured,
+    among_repeats,
     has_whole_body,
     is_change,
     is_success,
@@ -83,6 +84,8 @@ class _KeyReuse(Rule):
         """The server keeps a key's first success, so each later one is compared with that."""
         key, body = idempotency_key(view), body_identity(view)
         knows = view["caller_id"].is_not_null() & key.is_not_null()
+        is_use = knows & is_change(view) & is_success(view) & self.scope(view)
+        is_reused = among_repeats(view, is_use, view["caller_id"], key)
         reuses = view.database.table_of(
             "reused_keys",
             f"""
@@ -91,7 +94,7 @@ class _KeyReuse(Rule):
                 time_us - first_value(end_us) OVER uses AS age_us,
                 first_value(file || ':' || line) OVER uses AS first_use
             FROM {view}
-            WHERE {knows & is_change(view) & is_success(view) & self.scope(view)}
+            WHERE {is_reused}
             WINDOW uses AS (PARTITION BY caller_id, {key} ORDER BY time_us, id)
             QUALIFY row_number() OVER uses > 1
             """,
@@ -165,16 +168,13 @@ class IdempotencyDuplicate(Rule):
             identities.append(concat(key, body) if operation.same_body else key)
         has_caller = view["caller_id"].is_not_null()
         identity = case(zip(is_one, identities, strict=True)).cast("VARCHAR")
+        creates = resource.is_not_null() & is_success(view) & has_caller & identity.is_not_null()
+        is_repeated = among_repeats(view, creates, view["caller_id"], identity)
         repeats = view.database.table_of(
             "repeated_operations",
             f"""
             SELECT id, first_value(file || ':' || line) OVER uses AS first_use
-            FROM (
-                SELECT *, {identity} AS operation_key
-                FROM {view}
-                WHERE {resource.is_not_null() & is_success(view) & has_caller}
-            )
-            WHERE operation_key IS NOT NULL
+            FROM (SELECT *, {identity} AS operation_key FROM {view} WHERE {is_repeated})
             WINDOW uses AS (PARTITION BY caller_id, {SAME_URL}, operation_key ORDER BY time_us, id)
             QUALIFY {resource} <> first_value({resource}) OVER uses
             """,

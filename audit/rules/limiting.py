@@ -9,6 +9,7 @@ from gateaudit.core.sql import TRUE, Sql, Table, call, case, column, concat, sql
 from gateaudit.policies.rule_settings import Severity
 from gateaudit.policies.view import View
 from gateaudit.replay.judge import MOST_NEAR, Judgement, judge
+from gateaudit.store.rollups import picked_out
 
 _LIMIT, _STATED = column("limit_name"), column("stated")
 
@@ -124,14 +125,12 @@ class LimitNear(LimitRule):
         # Of a very small limit, every request is within a few of the end.
         within = sql("least({}, {})", self.within, (view["advertised_limit"] - 1) // 2)
         told = view["advertised_remaining"].between(0, within) & ~view.refused
-        by_header = view.rolled_up("source, record, advertised_remaining", told)
+        by_header = picked_out(view.snapshot, "advertised_remaining", view, told)
         near = view.database.table_of(
             "near_limit",
             f"""
             SELECT id, remaining FROM {replayed} WHERE remaining <= {self.within}
-            UNION ALL
-            SELECT first_id + record, advertised_remaining
-            FROM {by_header} JOIN sources USING (source)
+            UNION ALL FROM {by_header}
             """,
         )
         faults = [(TRUE, f"within {self.within} requests of its limit")]

@@ -7,8 +7,8 @@ from typing import Annotated
 from pydantic import Field
 
 from gateaudit.audit.rules.base import Check, ClientRule, Fault
-from gateaudit.audit.rules.conditions import all_captured, is_change, is_success
-from gateaudit.core.sql import FALSE, TRUE, Sql, any_of, call, case, column, concat, when
+from gateaudit.audit.rules.conditions import all_captured, among_repeats, is_change, is_success
+from gateaudit.core.sql import FALSE, TRUE, Sql, Table, any_of, call, case, column, concat, when
 from gateaudit.core.units import DAY, SECOND, Duration, Status
 from gateaudit.core.yaml_document import Many
 from gateaudit.policies.match import HeaderName
@@ -174,15 +174,20 @@ def _is_refused_replay(view: View) -> Sql:
     """The same key and body were sent before, and this time got 403 or 409."""
     if (key := idempotency_key(view)).is_absent:
         return FALSE
-    query = f"""
-        SELECT id
-        FROM {view}
-        WHERE {key} IS NOT NULL
-        WINDOW uses AS (PARTITION BY client, {key}, {body_identity(view)} ORDER BY time_us, id)
-        QUALIFY status IN (403, 409) AND row_number() OVER uses > 1
-    """
-    table = view.snapshot.memo.get(query, lambda: view.database.table_of("refused_replays", query))
-    return table.holds(view["id"])
+    body = body_identity(view)
+
+    def replays() -> Table:
+        is_repeated = among_repeats(view, key.is_not_null(), view["client"], key)
+        query = f"""
+            SELECT id FROM {view} WHERE {is_repeated}
+            WINDOW uses AS (PARTITION BY client, {key}, {body} ORDER BY time_us, id)
+            QUALIFY status IN (403, 409) AND row_number() OVER uses > 1
+        """
+        return view.database.table_of("refused_replays", query)
+
+    return view.snapshot.memo.get(
+        ("refused replays", view.table, str(key), str(body)), replays
+    ).holds(view["id"])
 
 
 class RetryAfterWarning(RetryRule):

@@ -91,7 +91,7 @@ def day_of(name):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-@pytest.mark.parametrize("name", ["bcs", "finance-os", "shop"])
+@pytest.mark.parametrize("name", ["bcs", "finance-os", "ngensia", "shop"])
 def test_whatever_happens_to_a_store_its_audit_equals_a_fresh_one(name, seed):
     rng, (lines, policy) = random.Random(f"{name} {seed}"), day_of(name)
     options = ["--policy", write("policy.yaml", yaml.safe_dump(policy))]
@@ -188,6 +188,21 @@ def test_untrue_delays_are_found_across_segments_that_overlap(seed):
         ingest("access.log", native(*records[:count]))
         found = same_as_fresh(*policy)["rules"]["header.untrue"]["violations"]
     assert found > 10
+
+
+def test_repeats_and_runs_of_pages_are_found_across_segments():
+    rules = {each: {"enabled": True} for each in ("idempotency.conflict", "paging.small")}
+    policy = ["-p", write("policy.yaml", json.dumps({"rules": rules}))]
+    # Each log is earlier than the one before, which changes the ids of all that is saved.
+    for part in (2, 1, 0):
+        keyed = {"method": "POST", "request_headers": {"Idempotency-Key": "one-key-for-all"}}
+        pages = [
+            {"at": n, "path": f"/a?per_page=1&page={n}"} for n in range(part * 4, part * 4 + 4)
+        ]
+        records = [keyed | {"at": part * 4, "request_body": str(part)}, *pages]
+        ingest(f"{part}.log", native(*(each | {"caller": "acme"} for each in records)))
+        found = same_as_fresh(*policy)["rules"]
+    assert [found[each]["violations"] for each in rules] == [2, 12]
 
 
 def hours(count, first=0):
