@@ -46,8 +46,10 @@ class Chapters:
         self._store, self._starts, self._keys = snapshot.saved, restarts, list[str]()
         if not snapshot.saved:
             return
-        firsts = np.array([each.span[0] - margin_us - 1 for each in snapshot.request_segments])
-        marks = firsts - firsts % CHAPTER_US
+        spans = [each.span for each in snapshot.request_segments]
+        # The next segment will start about where these end.
+        edges = np.array([*(first for first, _ in spans), max(last for _, last in spans)])
+        marks = (edges - margin_us - 1) // CHAPTER_US * CHAPTER_US
         self._starts = np.union1d(restarts, marks[marks > restarts[0]])
         dependencies = dependencies_of(snapshot)
         contents, key = dependencies.of(traffic.rows_sql()), digest(settings, memory.kind)

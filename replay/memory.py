@@ -45,8 +45,9 @@ class Memory:
 
     def expect(self, share: float) -> None:
         """Only this share of the requests is left, which may not be worth loading numba for."""
+        work = int(sum(each.work for each in self._limiters) * share)
         for limiter in self._limiters:
-            limiter.work = int(limiter.work * share)
+            limiter.work = work
 
     def table(self) -> pa.Table:
         """A row for each key."""

@@ -37,7 +37,7 @@ class LimitRule(Rule):
     def _given(self, view: View, verdict: str, columns: str = "*") -> Table:
         judgement = self._judgement(view)
         own = f"SELECT {columns} FROM ({judgement.given(verdict)})"
-        return view.database.view_of(verdict, own, judgement)
+        return view.database.view_of(verdict, own, judgement).standing_for(own)
 
     def _outcomes(self, view: View, *, refused: bool) -> tuple[Sql, Sql]:
         """Which of the served or of the refused requests it applies to, and could check."""
@@ -125,14 +125,13 @@ class LimitNear(LimitRule):
         # Of a very small limit, every request is within a few of the end.
         within = sql("least({}, {})", self.within, (view["advertised_limit"] - 1) // 2)
         told = view["advertised_remaining"].between(0, within) & ~view.refused
-        by_header = picked_out(view.snapshot, "advertised_remaining", view, told)
-        near = view.database.table_of(
-            "near_limit",
-            f"""
+        picked = picked_out(view.snapshot, "advertised_remaining", view, told)
+        by_header = view.database.table_of("told_near", f"FROM {picked}")
+        both = f"""
             SELECT id, remaining FROM {replayed} WHERE remaining <= {self.within}
             UNION ALL FROM {by_header}
-            """,
-        )
+        """
+        near = view.database.view_of("near_limit", both, replayed, by_header).standing_for(both)
         faults = [(TRUE, f"within {self.within} requests of its limit")]
         left = concat(column("remaining"), " left")
         return Check(*self._outcomes(view, refused=False), faults, near, left)
