@@ -25,7 +25,8 @@ def bound(name: str, value: object, commit: Commit, words: str = "") -> dict[str
     generations, name = st.session_state.setdefault("generations", {}), re.sub(r"\W", "-", name)
     number, was, was_called = generations.get(name, (0, value, words))
     is_renamed = value == was and words != was_called
-    number += is_renamed or st.session_state.get(f"{name}-{number}", value) != value
+    # A change of page can drop a widget's state here, while the browser still has its old value.
+    number += is_renamed or st.session_state.get(f"{name}-{number}", was) != value
     generations[name] = number, value, words
     if number:
         # Streamlit would show the old one beside the new one until the page is complete.

@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
+from streamlit.testing.v1 import AppTest
 
 from gateaudit.audit.choosing import ROUTE, of_caller, of_route
 from gateaudit.audit.loading import load_policy
@@ -194,3 +195,16 @@ def test_new_data_and_an_edited_policy_show_without_a_restart():
     cli("ingest", write("b.log", combined(5, 50)))
     write("policy.yaml", "limits: [{name: a, key: ip, rate: 77/minute}]")
     assert "55 requests" in screen.run().text and screen.field("Requests").value == 77
+
+
+def test_a_picker_whose_state_was_dropped_is_replaced_when_its_value_changes():
+    def script():
+        import streamlit as st
+
+        from gateaudit.dashboard.parts.controls import bound
+
+        # No widget is drawn, so the server has no state for it, as after a change of page.
+        st.session_state["keys"] = [bound("caller", e, print)["key"] for e in ("", "", "acme")]
+
+    first, same, changed = AppTest.from_function(script).run().session_state["keys"]
+    assert first == same != changed
