@@ -184,11 +184,17 @@ def _in_groups(task: _Task, work: Callable[[_Group], Found]) -> list[Found]:
 
 def _hits_alone(task: _Task, rule_ids: Sequence[str], during: Span) -> Table:
     _, hits = _empty_tables(task.snapshot)
-    where = TRUE if during == ALL_TIME else arrived_between(*during)
+    where = TRUE if during == ALL_TIME else _with_its_ids(task.snapshot, arrived_between(*during))
     _in_groups(
         replace(task, rule_ids=rule_ids), lambda group: group.add_hits(rule_ids, where, hits)
     )
     return hits
+
+
+def _with_its_ids(snapshot: Snapshot, where: Sql) -> Sql:
+    """The same requests. DuckDB then also skips the other rows of each table that is joined."""
+    ends = snapshot.database.row(f"SELECT min(id), max(id) FROM traffic WHERE {where}")
+    return where & column("id").between(*(each or 0 for each in ends.values()))
 
 
 def _summed_up(task: _Task) -> tuple[Table, Table, Table]:
@@ -231,7 +237,10 @@ def _from_segments(task: _Task) -> tuple[Table, Table, Table]:
         }
         pieces = Pieces(snapshot, digests, _MERGINGS, name="rule")
         for names, segments in _scans(pieces.missing, len(snapshot.request_segments)):
-            pieces.keep(names, segments, scanned(group, names, in_segments(segments)))
+            where = in_segments(segments)
+            if 2 * len(segments) < len(snapshot.request_segments):
+                where = _with_its_ids(snapshot, where)
+            pieces.keep(names, segments, scanned(group, names, where))
         for total, tables in zip(totals, pieces.tables(), strict=True):
             total.extend(tables)
 
