@@ -141,9 +141,9 @@ class _Group:
 
     def run(self, names: Sequence[str], where: Sql, tallies: Table, hits: Table) -> None:
         broken = tally(self.view, {name: self._outcomes[name] for name in names}, where, tallies)
-        checks = ((name, each) for name, each in self._checks.items() if name in names)
-        broken |= {name for name, each in checks if has_suspects(self.view, each)}
-        self.add_hits(broken, where, hits)
+        for name, check in self._checks.items():
+            if name in broken or (name in names and has_suspects(self.view, check)):
+                hits.append(self._hits_sql(name, where & broken.get(name, TRUE)))
 
     def add_hits(self, names: Collection[str], where: Sql, hits: Table) -> None:
         for name in (each for each in self._checks if each in names):

@@ -45,22 +45,22 @@ def served_outcome(view: View) -> Sql:
     return when(succeeded(view).is_not_false(), Outcome.CHECKED.value, 0)
 
 
-def tally(view: View, outcomes: Mapping[str, Sql], where: Sql, tallies: Table) -> set[str]:
-    """Adds to the tallies, and returns the rules that some request breaks."""
+def tally(view: View, outcomes: Mapping[str, Sql], where: Sql, tallies: Table) -> dict[str, Sql]:
+    """Adds to the tallies. Returns the rules that are broken, each with where to seek its hits."""
     named = {
         f"o{n}": e.cast("TINYINT") for n, e in enumerate(outcomes.values()) if not e.is_constant
     }
     each_outcome = list_of(
         e if e.is_constant else column(f"o{n}") for n, e in enumerate(outcomes.values())
     )
-    places = {name: column(name) for name in ("source", "host", "method", "route")}
+    places = {name: column(name) for name in ("source", "host", "method", "route", "status")}
     # Results are saved for each segment.
     places["segment"] = column("segment") if view.snapshot.saved else literal(0)
     database, wanted = view.database, f"(FROM {view} WHERE {where})"
     counted = database.table_of(
         "outcomes",
         f"""
-        SELECT segment, source, host, concat_ws(' ', method, route) AS route,
+        SELECT segment, source, host, concat_ws(' ', method, route) AS route, status,
             {each_outcome} AS outcomes, sum(count)::BIGINT AS requests, max(time_us) AS last_us
         FROM ({select_by_kind(places | named, wanted, _FEW_VALUES, "time_us")}) GROUP BY ALL
         """,
@@ -75,11 +75,18 @@ def tally(view: View, outcomes: Mapping[str, Sql], where: Sql, tallies: Table) -
         """,
     )
     tallies.append(
-        f"SELECT * EXCLUDE (outcomes) REPLACE (outcome % {_HIT} AS outcome) "
-        f"FROM {counted} JOIN {kinds} USING (outcomes)"
+        f"SELECT segment, source, host, route, rule, outcome % {_HIT} AS outcome, "
+        "sum(requests) AS requests, max(last_us) AS last_us "
+        f"FROM {counted} JOIN {kinds} USING (outcomes) GROUP BY ALL"
     )
-    broken = database.rows(f"SELECT DISTINCT rule FROM {kinds} WHERE outcome > {_HIT}")
-    return {each["rule"] for each in broken}
+    broken = database.rows(
+        f"SELECT rule, list(DISTINCT status) AS statuses FROM {counted} "
+        f"JOIN {kinds} USING (outcomes) WHERE outcome > {_HIT} GROUP BY rule"
+    )
+    return {
+        each["rule"]: TRUE if None in each["statuses"] else view["status"].is_in(each["statuses"])
+        for each in broken
+    }
 
 
 def outcome_of(view: View, rule: Rule, check: Check) -> Sql:

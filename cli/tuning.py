@@ -21,7 +21,7 @@ def tune_for_one_run() -> None:
     # Nothing here does linear algebra, yet NumPy's idle threads would spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow would reserve a gigabyte up front, which counts against a `ulimit`.
-    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "256MiB")
     # glibc hands memory back to the system, only to ask again for the next chunk of a log. After
     # freeing one large piece it keeps that much.
     bytes(30 << 20)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,12 +18,14 @@ from gateaudit.core.sql import (
     identifier,
     literal,
     null,
+    private,
     select,
 )
 
 # A dictionary with more than this many values for each row is not worth a query of its own.
 _MOST_VALUES_A_ROW = 0.6
 _FEW_VALUES = 8000
+_LONGEST_CONSTANT = 500
 
 
 def evaluate(database: Database, inputs: Columns, outputs: Mapping[str, Sql]) -> Columns:
@@ -112,21 +115,29 @@ def _on_rows(
     if not outputs:
         return {}
     columns = inputs | {f"_ready{number}": each for number, each in enumerate(ready.values())}
+    # An array that serves twice is passed once.
     names = {id(each): name for name, each in columns.items()}
-    given = {each: _standing_for(names[id(values)], values) for each, values in ready.items()}
+    stand_ins = cache(lambda name: _standing_for(name, columns[name]))
+    read = {name for each in outputs.values() for name in each.columns if name in inputs}
+    known = [*ready.items(), *((name, inputs[name]) for name in read)]
+    given: dict[Sql | str, Sql] = {each: stand_ins(names[id(values)]) for each, values in known}
     query = select(outputs, "inputs", given=given)
     # DuckDB would convert a dictionary anew for each batch.
-    read = {name: decoded(each) for name, each in columns.items() if identifier(name) in query}
-    rows = len(next(iter(inputs.values())))
-    return columns_of(database.row_by_row(query, inputs=pa.table(read or {"_": pa.nulls(rows)})))
+    passed = {name: decoded(each) for name, each in columns.items() if identifier(name) in query}
+    table = pa.table(passed or {"nothing": pa.nulls(len(next(iter(inputs.values()))))})
+    return columns_of(database.row_by_row(query, inputs=table))
 
 
 def _standing_for(name: str, values: pa.Array) -> Sql:
-    """As a constant if it can be, so that DuckDB drops whatever cannot happen."""
+    """A constant if every row has the same, so that DuckDB drops whatever cannot happen."""
     if _is_text(values) and not has_values(values):
         return null("VARCHAR")
     if pa.types.is_boolean(values.type) and len(values) in (values.true_count, values.false_count):
         return literal(bool(values.true_count))
+    if is_encoded(values) and len(values.dictionary) == 1 and not values.null_count:
+        text = values.dictionary[0].as_py()
+        if len(text) <= _LONGEST_CONSTANT and "\0" not in text:
+            return private(text).cast("VARCHAR")
     return column(name)
 
 

@@ -34,6 +34,7 @@ from gateaudit.store.segments import SegmentWriter
 # Blocks are small for a modest log, so that it uses every core. Else they are as large as memory
 # allows, since each costs a tenth of a second to plan.
 _LEAST_BLOCKS = 4
+_SLACK = 0.2
 LEAST_BLOCK_BYTES = 4 << 20
 MOST_BLOCK_BYTES = 64 << 20
 _MOST_BLOCK_RECORDS = 200_000
@@ -107,6 +108,7 @@ class BlockWriter:
         self._filling: dict[Layout, _Block] = {}
         self._running: deque[Future[Written]] = deque()
         self._written = Written()
+        self._submitted = self._submitted_bytes = 0
         self._expected_bytes, self._bytes_so_far, self._records_so_far = expected_bytes, 0, 0
 
     def add(self, layout: Layout, source: int, first_record: int, batch: Records) -> None:
@@ -129,8 +131,11 @@ class BlockWriter:
         share = self._bytes_so_far / _LEAST_BLOCKS
         if self._bytes_so_far <= self._expected_bytes:
             # Every thread gets as many blocks, so that none sits idle at the end.
-            rounds = math.ceil(max(self._expected_bytes / most, _LEAST_BLOCKS) / self._threads)
-            share = self._expected_bytes / rounds / self._threads
+            left = self._expected_bytes - self._submitted_bytes
+            count = max(self._submitted + math.ceil(left / most - _SLACK), _LEAST_BLOCKS)
+            count += -count % self._threads
+            share = left / max(count - self._submitted, 1)
+            most *= 1 + _SLACK
         return int(min(max(share, LEAST_BLOCK_BYTES), most))
 
     def finish(self) -> Written:
@@ -144,7 +149,10 @@ class BlockWriter:
         self._pool.shutdown(cancel_futures=True)
 
     def _submit(self, layout: Layout) -> None:
-        self._running.append(self._pool.submit(self._write, self._filling.pop(layout), layout))
+        block = self._filling.pop(layout)
+        self._submitted += 1
+        self._submitted_bytes += block.size + block.records
+        self._running.append(self._pool.submit(self._write, block, layout))
         while len(self._running) > self._threads:
             self._written.add(self._running.popleft().result())
 

@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 
+import pyarrow as pa
+
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import Database
 from gateaudit.core.times import Span
@@ -99,7 +101,10 @@ def read_logs(job: Job, progress: Progress | None = None) -> Outcome:
         logs = resources.enter_context(closing(downloading_ahead([log for _, log in job.logs])))
         for (number, _), log in zip(job.logs, logs, strict=True):
             reader.read(number, log)
-        return reader.finish()
+        outcome = reader.finish()
+    # Arrow keeps the blocks' memory for a while, though it is DuckDB that needs it next.
+    pa.default_memory_pool().release_unused()
+    return outcome
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Judging a log's own outcomes against its limits, so leniently that a faithful gateway passes."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -196,7 +198,8 @@ class _Judge:
         applies = limited_subjects(traffic, self._bindings)
         unknown = unchecked_subjects(traffic, self._bindings)
         if applies.any():
-            verdicts.extend(self._verdicts(applies & ~unknown))
+            with ThreadPoolExecutor(2) as pool:
+                verdicts.extend(self._verdicts(applies & ~unknown, pool))
         coarse = [each for each in self._bindings if self._is_too_coarse(each.limit)]
         known = applies & ~unknown & ~limited_subjects(traffic, coarse)
         limits = self._view.policy.limits_key
@@ -211,7 +214,7 @@ class _Judge:
             span_us = 2 * span_us * (limit.capacity or 1) // (limit.quota or 1)
         return self._doubt.late_us >= max(span_us, SECOND) or self._bounds.is_blurred(limit)
 
-    def _verdicts(self, known: Flags) -> Iterator[pa.Table]:
+    def _verdicts(self, known: Flags, pool: Executor) -> Iterator[pa.Table]:
         traffic, bindings, bounds = self._traffic, self._bindings, self._bounds
         requests, refused_subjects = traffic.requests, traffic.flags("refused")
         ceilings = Limiter.bound(bindings, requests, bounds.ceilings)
@@ -220,6 +223,10 @@ class _Judge:
         witnesses = Limiter.bound(refusing, requests, bounds.witnesses)
         silent = ~traffic.flags("tells_remaining")
         stated = Limiter.bound(bindings if silent.any() else [], requests)
+        limiters = [ceilings, floors, witnesses, stated]
+        if not self._view.snapshot.saved:
+            # numba loads while DuckDB sorts. With saved results it may not be needed.
+            pool.submit(ceilings.decide, Batch.empty())
         advertiser = self._advertiser()
         first = np.argmax([each.applies for each in bindings], axis=0)
         quotas = np.array([_quotas(each) for each in bindings])
@@ -235,11 +242,14 @@ class _Judge:
             refused = refused_subjects[batch.subject]
             unsure = (batch.logged == UNKNOWN) | (batch.logged == UNSERVED)
             logged = np.where(refused, engine.REFUSED, engine.SERVED).astype(np.int8)
-            over = ceilings.decide(batch, ((refused | unsure) * engine.REFUSED).astype(np.int8))
-            under = floors.decide(batch, logged)
-            witnessed = witnesses.decide(batch, logged).limited
-            premature, unjudged = self._doubtful_refusals(batch, refused, under, witnessed, start)
-            as_stated = stated.decide(batch, logged)
+            at_most = ((refused | unsure) * engine.REFUSED).astype(np.int8)
+            outcomes = at_most, logged, logged, logged
+            # The limiters share nothing, so they can run side by side.
+            decided = pool.map(Limiter.decide, limiters, itertools.repeat(batch), outcomes)
+            over, under, witnessed, as_stated = decided
+            premature, unjudged = self._doubtful_refusals(
+                batch, refused, under, witnessed.limited, start
+            )
             remaining, own = as_stated.remaining, first[batch.subject]
             # Of several limits, a finding names the one that came closest to running out.
             fullest, nearest = (
@@ -265,7 +275,7 @@ class _Judge:
                         list(_VERDICT_COLUMNS),
                     )
 
-        memory = Memory([ceilings, floors, witnesses, stated], traffic.subjects["signature"])
+        memory = Memory(limiters, traffic.subjects["signature"])
         return self._chapters(memory).run(judging)
 
     def _chapters(self, memory: Memory) -> Chapters:

@@ -67,6 +67,11 @@ class Batch:
         return Batch(*(getattr(self, each.name)[rows] for each in fields(self)))
 
     @staticmethod
+    def empty() -> "Batch":
+        none = np.empty(0, np.int64)
+        return Batch(none, none, none.astype(np.int32), none, none.astype(np.int8))
+
+    @staticmethod
     def concat(batches: Iterable["Batch"]) -> "Batch":
         columns = zip(
             *([getattr(b, each.name) for each in fields(b)] for b in batches), strict=True
@@ -236,10 +241,8 @@ class Traffic:
 
     def whole(self, subjects: Flags | None = None) -> Batch:
         """For work that holds all requests in memory, or all of these subjects."""
-        none = np.empty(0, np.int64)
-        empty = Batch(none, none, none.astype(np.int32), none, none.astype(np.int8))
         own = (e if subjects is None else e[subjects[e.subject]] for e in self.batches())
-        return Batch.concat([empty, *own])
+        return Batch.concat([Batch.empty(), *own])
 
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[Batch]:
         return self._batches(f"FROM {self._sorted}", rows)

@@ -19,6 +19,7 @@ Part = Literal[
     "field",
     "jwt",
 ]
+WORD_STARTS, WORD_ENDS = "(?:^|[^A-Za-z0-9])", "(?:$|[^A-Za-z0-9])"
 
 
 @dataclass(frozen=True, order=True)
@@ -85,7 +86,7 @@ class Secret:
     @property
     def detector(self) -> str:
         if self.standalone:
-            return f"(?:^|[^A-Za-z0-9])(?:{self.pattern})(?:$|[^A-Za-z0-9])"
+            return f"{WORD_STARTS}(?:{self.pattern}){WORD_ENDS}"
         return f"(?:{self.pattern})"
 
 

@@ -224,7 +224,7 @@ class Table:
 
 def _in_small_batches(table: pa.Table) -> pa.Table:
     """DuckDB works on up to 2,048 rows at once, which for long ones outgrows the CPU's cache."""
-    rows = _BATCH_BYTES * len(table) // (table.nbytes + 1) + 1
+    rows = _BATCH_BYTES * len(table) // (max(each.nbytes for each in table.columns) + 1) + 1
     return pa.Table.from_batches(table.to_batches(rows), table.schema) if rows < 2048 else table
 
 

@@ -33,12 +33,12 @@ def select_by_kind(
     asked = [test for each in outputs.values() for test in tests_in(each) or ()]
     asked += [each for each in outputs.values() if tests_in(each) is None]
     names: dict[str, str] = {}
-    given = {
+    given: dict[Sql | str, Sql] = {
         each: column(names.setdefault(select({"": each}, ""), f"_answer{len(names)}"))
         for each in dict.fromkeys(asked)
     }
     read = {name for each in outputs.values() for name in each.columns if name in narrow}
-    keys = {name: column(name) for name in sorted(read)} | {e.name: q for q, e in given.items()}
+    keys = {name: column(name) for name in sorted(read)} | {given[e].name: e for e in asked}
     kinds = f"""(
         SELECT * EXCLUDE ({identifier(latest)}), count(*) AS count,
             max({identifier(latest)}) AS {identifier(latest)}

@@ -9,11 +9,11 @@ def select(
     outputs: Mapping[str, Sql],
     source: object,
     where: Sql = TRUE,
-    given: Mapping[Sql, Sql] | None = None,
+    given: Mapping[Sql | str, Sql] | None = None,
 ) -> str:
     """Shared expressions become columns of nested selects, each above those that it reads.
 
-    `given` has a column or a constant for each expression that is computed already.
+    `given` has a column or a constant for each expression, or name of a column, that is known.
     """
     steps = _Steps(given or {})
     if not where.is_always(True):
@@ -28,7 +28,7 @@ def _select(lines: list[str], source: object) -> str:
 
 
 class _Steps:
-    def __init__(self, given: Mapping[Sql, Sql]) -> None:
+    def __init__(self, given: Mapping[Sql | str, Sql]) -> None:
         self.layers: list[list[str]] = []
         self._names: dict[str, str] = {}
         self._written = {each: (str(stand_in), 0) for each, stand_in in given.items()}
@@ -59,7 +59,9 @@ class _Steps:
         parts = [self._written[p] if isinstance(p, Sql) else (str(p), 0) for p in expression.parts]
         text = "".join([text for text, _ in parts])
         depth = max([depth for _, depth in parts], default=0)
-        if expression.is_shared:
+        if expression.name in self._written:
+            text = self._written[expression.name][0]
+        elif expression.is_shared:
             text, depth = self._name_for(text, depth), depth + 1
         self._written[expression] = text, depth
 

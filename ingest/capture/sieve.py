@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Flags, flags, offsets_of, size_of
+from gateaudit.store.plan import WORD_ENDS, WORD_STARTS
 
 SIFT_FROM_BYTES = 3 << 20
 """Less does not repay compiling the patterns."""
@@ -56,13 +57,20 @@ def _engine(patterns: Sequence[str]) -> Any:
     """None if Hyperscan cannot take them."""
     import hyperscan
 
-    engine, every = hyperscan.Database(), [*patterns, *_READ_OTHERWISE]
+    engine, every = hyperscan.Database(), [*map(_loosened, patterns), *_READ_OTHERWISE]
     options = hyperscan.HS_FLAG_UTF8 | hyperscan.HS_FLAG_MULTILINE | hyperscan.HS_FLAG_PREFILTER
     try:
         engine.compile([each.encode() for each in every], flags=options)
     except hyperscan.error:
         return None
     return engine
+
+
+def _loosened(pattern: str) -> str:
+    """Without the bounds of a secret that stands alone, Hyperscan is three times quicker."""
+    if pattern.startswith(f"{WORD_STARTS}(?:") and pattern.endswith(f"){WORD_ENDS}"):
+        return pattern.removeprefix(WORD_STARTS).removesuffix(WORD_ENDS)
+    return pattern
 
 
 def _suspects(texts: pa.Array, engine: Any) -> Flags:

@@ -93,7 +93,7 @@ class HeaderReader:
             containers = self._variables.spelled(group.prefix)
             if not any(map(self._variables.scan.has_children, containers)):
                 parts.append(concat(private(f'"{name}": '), self._variables.raw(variable)))
-        return joined(" ", parts).shared() if parts else NULL
+        return joined(" ", parts).shared() if parts[1:] else first_of(*parts)
 
     def _has(self, kind: str) -> bool:
         return any(group.logs == kind for _, group in self._found.values())

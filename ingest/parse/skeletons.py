@@ -95,8 +95,9 @@ class Cut:
     def __init__(self, texts: pa.Array) -> None:
         self._pass = _Pass.over(texts, typed=False)
         found = pc.dictionary_encode(self._pass.skeletons)
-        self.skeletons: pa.Array = pa.concat_arrays([found.dictionary, pa.array([""])])
-        """They have the records' keys. The last, empty one is for those not understood."""
+        others = pa.array([""] * bool(found.null_count), pa.string())
+        self.skeletons: pa.Array = pa.concat_arrays([found.dictionary, others])
+        """They have the records' keys. A last, empty one is for any that are not understood."""
         self.skeleton_of_row: Codes = found.indices.fill_null(len(found.dictionary)).to_numpy()
         self.is_understood = flags(found.is_valid())
 

@@ -22,6 +22,7 @@ from gateaudit.ingest.parse import json_records, skeletons
 from gateaudit.ingest.parse.skeletons import Cut, typed_skeletons
 from gateaudit.ingest.parse.spans import Spans
 from gateaudit.store import transaction
+from gateaudit.store.plan import Secret
 
 CASES = Path(__file__).parent.parent / "cases"
 LOGS = [
@@ -98,7 +99,13 @@ def test_a_typed_skeleton_has_the_shape_and_outline_of_its_text(documents, monke
 _PATTERNS = [
     *(r"^ab", r"b$", r"\bak\b", r"\Bs", r"a\sb", r"a\Sb", r"a[^\s]{2}b", r"(?i)sk", r"(?i:\wk)b"),
     *(r"a.b", r"^.{3}$", r"\Aab", r"b\z", r"(?s)a.b", r"(?i)я", r"\pL\d", r"[^a]\n", r"a{,2}"),
-    *(r"(?:^|[^a-z])1(?:$|[^a-z])", r"[[:upper:]]1", r"(?P<name>a+?)1", r"a\W1", r"\x61\x62"),
+    *(
+        Secret("1|ab", standalone=True).detector,
+        r"[[:upper:]]1",
+        r"(?P<name>a+?)1",
+        r"a\W1",
+        r"\x61\x62",
+    ),
 ]
 
 
