@@ -119,8 +119,9 @@ def _on_rows(
     names = {id(each): name for name, each in columns.items()}
     stand_ins = cache(lambda name: _standing_for(name, columns[name]))
     read = {name for each in outputs.values() for name in each.columns if name in inputs}
-    known = [*ready.items(), *((name, inputs[name]) for name in read)]
-    given: dict[Sql | str, Sql] = {each: stand_ins(names[id(values)]) for each, values in known}
+    given: dict[Sql | str, Sql] = {name: stand_ins(names[id(inputs[name])]) for name in read}
+    for expression, values in ready.items():
+        given[expression] = stand_ins(names[id(values)])
     query = select(outputs, "inputs", given=given)
     # DuckDB would convert a dictionary anew for each batch.
     passed = {name: decoded(each) for name, each in columns.items() if identifier(name) in query}
