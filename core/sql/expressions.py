@@ -227,7 +227,7 @@ def private(text: str) -> Sql:
 
 
 def null(kind: str) -> Sql:
-    return Sql((f"NULL::{kind}",), is_constant=True)
+    return Sql((f"CAST(NULL AS {kind})",), is_constant=True)
 
 
 def identifier(name: str) -> str:
