@@ -97,16 +97,16 @@ def _on_dictionaries(database: Database, inputs: Columns, parts: list[Sql]) -> d
         query = select({str(number): each for number, each in enumerate(own)}, "repeating")
         results = columns_of(database.row_by_row(query, repeating=table)).values()
         for each, result in zip(own, results, strict=True):
-            codes, known = read[each].indices, read[each].dictionary
-            if result[: len(known)].equals(known) and not (
-                codes.null_count and result[-1].is_valid
-            ):
-                ready[each] = read[each]
-            elif codes.null_count:
-                ready[each] = spread(result[: len(known) + 1], codes.fill_null(len(known)))
-            else:
-                ready[each] = spread(result[: len(known)], codes)
+            ready[each] = _for_each_row(result, read[each])
     return ready
+
+
+def _for_each_row(results: pa.Array, source: pa.Array) -> pa.Array:
+    """`results` are those for the source's dictionary, and then that for NULL."""
+    codes, count = source.indices, len(source.dictionary)
+    if codes.null_count and results[count].is_valid:
+        return spread(results[: count + 1], codes.fill_null(count))
+    return source if results[:count].equals(source.dictionary) else spread(results[:count], codes)
 
 
 def _on_rows(

@@ -1,6 +1,5 @@
 """Gathering records into blocks, and turning blocks into segments on all cores."""
 
-import math
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -22,6 +21,7 @@ from gateaudit.core.arrays import (
     size_of,
     texts_in,
 )
+from gateaudit.ingest.block_sizes import BlockSizes
 from gateaudit.ingest.capture.capturer import FILE_FACTS
 from gateaudit.ingest.framing.records import MARK_REASONS, Mark, Records
 from gateaudit.ingest.parse.reader import Layout
@@ -31,13 +31,6 @@ from gateaudit.store.manifest import COUNTED_COLUMNS, Segment, Traits
 from gateaudit.store.schema import LOGGED_IF_SEEN
 from gateaudit.store.segments import SegmentWriter
 
-# Blocks are small for a modest log, so that it uses every core. Else they are as large as memory
-# allows, since each costs a tenth of a second to plan.
-_LEAST_BLOCKS = 4
-_SLACK = 0.2
-LEAST_BLOCK_BYTES = 4 << 20
-MOST_BLOCK_BYTES = 64 << 20
-_MOST_BLOCK_RECORDS = 200_000
 MOST_THREADS = 8
 _MOST_SEEN_HEADERS = 500
 
@@ -108,35 +101,20 @@ class BlockWriter:
         self._filling: dict[Layout, _Block] = {}
         self._running: deque[Future[Written]] = deque()
         self._written = Written()
-        self._submitted = self._submitted_bytes = 0
-        self._expected_bytes, self._bytes_so_far, self._records_so_far = expected_bytes, 0, 0
+        self._sizes = BlockSizes(expected_bytes, self._threads)
 
     def add(self, layout: Layout, source: int, first_record: int, batch: Records) -> None:
         """Files of one layout share blocks, so that many small ones cost no more than one large."""
+        size = size_of(batch["text"])
+        # With its line ends, as in the file.
+        self._sizes.note_read(size + len(batch), len(batch))
+        full = self._sizes.next_bytes
         if layout not in self._filling:
-            self._filling[layout] = _Block(self._block_bytes() + 2 * size_of(batch["text"]))
+            self._filling[layout] = _Block(full + 2 * size)
         block = self._filling[layout]
         block.add(source, first_record, batch)
-        self._bytes_so_far += size_of(batch["text"]) + len(batch)
-        self._records_so_far += len(batch)
-        if block.size + block.records >= self._block_bytes():
+        if block.size + block.records >= full:
             self._submit(layout)
-
-    def _block_bytes(self) -> int:
-        record_bytes = (self._bytes_so_far + MOST_BLOCK_BYTES / _MOST_BLOCK_RECORDS) / (
-            self._records_so_far + 1
-        )
-        most = min(MOST_BLOCK_BYTES, _MOST_BLOCK_RECORDS * record_bytes)
-        # The size of a pipe or of an archive's content shows only in reading it.
-        share = self._bytes_so_far / _LEAST_BLOCKS
-        if self._bytes_so_far <= self._expected_bytes:
-            # Every thread gets as many blocks, so that none sits idle at the end.
-            left = self._expected_bytes - self._submitted_bytes
-            count = max(self._submitted + math.ceil(left / most - _SLACK), _LEAST_BLOCKS)
-            count += -count % self._threads
-            share = left / max(count - self._submitted, 1)
-            most *= 1 + _SLACK
-        return int(min(max(share, LEAST_BLOCK_BYTES), most))
 
     def finish(self) -> Written:
         for layout in list(self._filling):
@@ -150,8 +128,7 @@ class BlockWriter:
 
     def _submit(self, layout: Layout) -> None:
         block = self._filling.pop(layout)
-        self._submitted += 1
-        self._submitted_bytes += block.size + block.records
+        self._sizes.note_block(block.size + block.records)
         self._running.append(self._pool.submit(self._write, block, layout))
         while len(self._running) > self._threads:
             self._written.add(self._running.popleft().result())

@@ -104,6 +104,7 @@ def _are_alike(out: Bytes, one: int, other: int, length: int) -> bool:
 
 
 _CLOSING, _PLACE, _ODDITIES, _EARLIER_ITEM, _ITEM = range(5)
+"""What the stack has of each open object or list. The last two are where items start in `out`."""
 
 
 @_inlined

@@ -124,10 +124,8 @@ class JsonScan(Scan):
         if size_of(cut.skeletons) * _LEAST_REPEATS > size_of(self.texts):
             return None
         # DuckDB also takes some things that are not JSON, such as NaN.
-        if (
-            len(others := self.texts.filter(~cut.is_understood))
-            and rewritten(self._database, others, call("json_valid", TEXT)).true_count
-        ):
+        others = self.texts.filter(~cut.is_understood)
+        if len(others) and rewritten(self._database, others, call("json_valid", TEXT)).true_count:
             return None
         return cut
 

@@ -32,7 +32,7 @@ from gateaudit.core.dictionaries import Codes, decoded, spread
 
 KeyPath = tuple[str, ...]
 COMPILE_FROM_BYTES = 30 << 20
-"""Only logs of over 100 MB have blocks this large. Smaller ones do not repay loading numba."""
+"""Only logs of over 120 MB have blocks this large. Smaller ones do not repay loading numba."""
 PADDING = 96
 """Texts are copied unless their buffer goes on for this many bytes."""
 _LOOPS = "gateaudit.ingest.parse.json_loops"

@@ -1,10 +1,12 @@
 import itertools
+import random
 
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateaudit.core.evaluation import evaluate
 from gateaudit.core.memo import Memo
 from gateaudit.core.sql import (
     FALSE,
@@ -16,12 +18,17 @@ from gateaudit.core.sql import (
     call,
     case,
     column,
+    concat,
     first_of,
+    identifier,
     literal,
     mapped,
     select,
     sql,
+    verbatim,
+    when,
 )
+from gateaudit.core.sql.grouping import select_by_kind
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +120,58 @@ def test_a_memo_forgets_what_was_used_longest_ago():
     for key in "abacab":
         memo.get(key, lambda key=key: made.append(key))
     assert made == ["a", "b", "c", "b"]
+
+
+def test_grouping_first_gives_the_same_totals():
+    chance = random.Random(3)
+    rows = [
+        {
+            "kind": chance.choice([1, 2, None]),
+            "text": chance.choice([None, "a", f"a{chance.random()}", f"b{chance.random()}"]),
+            "size": chance.choice([None, chance.randrange(9)]),
+            "time": number,
+        }
+        for number in range(2000)
+    ]
+    kind, text, size = map(column, ("kind", "text", "size"))
+    is_a = text.starts_with("a").shared()
+    outputs = {
+        "narrow": kind + 1,
+        "mixed": when(kind.eq(1) & is_a, 1, when(~is_a | (size > kind), 2)),
+        "value": when(kind.eq(2), size % 3),
+        "by_item": call("list_bool_or", mapped(text.split("."), lambda each: each.eq("a0"))),
+        "own": verbatim("size > 4 AND kind = 1").cast("BOOLEAN"),
+    }
+    names, table = ", ".join(map(identifier, outputs)), pa.Table.from_pylist(rows)
+    plain = select(outputs | {"count": literal(1), "time": column("time")}, "given")
+    with Database() as database:
+        kinds = select_by_kind(outputs, "given", {"kind"}, "time")
+        assert len(database.arrow(kinds, given=table)) < 100
+        expected, found = (
+            database.rows(
+                f"SELECT {names}, sum(count), max(time) FROM ({each}) GROUP BY ALL ORDER BY ALL",
+                given=table,
+            )
+            for each in (plain, kinds)
+        )
+    assert found == expected
+
+
+@pytest.mark.parametrize("values", [["a"], [None], ["a", None], ["ab", "it's", "", "\0", None]])
+def test_computing_on_a_dictionary_gives_the_same_values(values):
+    texts = pa.array(values * 10, pa.string())
+    text, other = column("text"), column("other")
+    upper = call("upper", text).shared()
+    outputs = {
+        "alone": upper.or_else("none"),
+        "same": first_of(when(other.eq("3"), "three"), text),
+        "with_other": concat(upper.items(2), other),
+        "test": text.is_null().shared() & other.ne("1"),
+    }
+    others = {"other": pa.array(map(str, range(len(texts))))}
+    with Database() as database:
+        expected = database.arrow(
+            select(outputs, "given"), given=pa.table(others | {"text": texts})
+        )
+        found = evaluate(database, others | {"text": texts.dictionary_encode()}, outputs)
+    assert {name: each.to_pylist() for name, each in found.items()} == expected.to_pydict()

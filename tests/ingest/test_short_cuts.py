@@ -165,3 +165,24 @@ def test_a_log_is_stored_alike_with_every_short_cut_and_with_none(log, monkeypat
     monkeypatch.setattr(sieve, "SIFT_FROM_BYTES", 0)
     monkeypatch.setattr(dictionaries, "ENCODE_FROM_ROWS", 0)
     assert stored([log], "quick") == expected
+
+
+def test_no_dictionary_keeps_what_no_stored_request_has(monkeypatch):
+    monkeypatch.setattr(dictionaries, "ENCODE_FROM_ROWS", 0)
+    key = "own-credential-8841"
+
+    def line(time, content_type):
+        headers = {"request_headers": {"X-API-Key": key}}
+        headers["response_headers"] = {"Content-Type": content_type}
+        return json.dumps({"time": time, "method": "GET", "path": "/a", "status": 200} | headers)
+
+    usual = [line(f"2026-05-04T10:00:{n:02}Z", "text/plain") for n in range(50)]
+    odd = [line("2026-05-04T10:01:00Z", f"text/{key}"), line("soon", "text/rejected")]
+    for name, last in zip(("echo", "reject"), odd, strict=True):
+        Path(name).write_text("\n".join([*usual, last, ""]))
+        ingest_logs([name], f"{name}.store")
+        [segment] = Path(f"{name}.store").glob("requests-*.parquet")
+        [kinds] = pq.read_table(segment, read_dictionary=["response_content_type"])[
+            "response_content_type"
+        ].chunks
+        assert set(kinds.dictionary.to_pylist()) - {"text/***"} == {"text/plain"}
