@@ -33,6 +33,8 @@ from gateaudit.store.segments import SegmentWriter
 
 MOST_THREADS = 8
 _MOST_SEEN_HEADERS = 500
+# The batches of small files are gathered first, since each copy has its cost.
+_COPY_FROM_BYTES = 1 << 19
 
 
 @dataclass
@@ -60,21 +62,31 @@ class _Block:
         self._origins: list[tuple[int, int, int]] = []
         """Of each batch: its source, the number of its first record, and its length."""
         self._ends = [np.zeros(1, np.int64)]
+        self._waiting: list[Records] = []
         self.size = self.records = 0
 
-    def add(self, source: int, first_record: int, batch: Records) -> None:
-        offsets = offsets_of(batch["text"])
-        start, self.size = self.size, self.size + int(offsets[-1] - offsets[0])
+    def add(self, source: int, first_record: int, batch: Records, size: int) -> None:
+        """`size` is that of its texts."""
+        self._waiting.append(batch)
+        self._origins.append((source, first_record, len(batch)))
+        self.size, self.records = self.size + size, self.records + len(batch)
+        if self.size - self._ends[-1][-1] >= _COPY_FROM_BYTES:
+            self._copy_in()
+
+    def _copy_in(self) -> None:
+        batch = pa.concat_batches(self._waiting) if self._waiting[1:] else self._waiting[0]
+        offsets, start = offsets_of(batch["text"]), self._ends[-1][-1]
         if self.size + PADDING > len(self._data):
             content, self._data = self._data[:start], room_for(2 * self.size + PADDING, np.uint8)
             self._data[:start] = content
         self._data[start : self.size] = bytes_of(batch["text"])[offsets[0] : offsets[-1]]
         self._ends.append(offsets[1:] + (start - offsets[0]))
-        self._rest.append(batch.remove_column(batch.schema.get_field_index("text")))
-        self._origins.append((source, first_record, len(batch)))
-        self.records += len(batch)
+        self._rest.append(batch.drop_columns("text"))
+        self._waiting.clear()
 
     def numbered(self) -> Columns:
+        if self._waiting:
+            self._copy_in()
         sources, firsts, lengths = np.array(self._origins).T
         shifts = firsts - (np.cumsum(lengths) - lengths)
         rest = pa.concat_batches(self._rest)
@@ -112,7 +124,7 @@ class BlockWriter:
         if layout not in self._filling:
             self._filling[layout] = _Block(full + 2 * size)
         block = self._filling[layout]
-        block.add(source, first_record, batch)
+        block.add(source, first_record, batch, size)
         if block.size + block.records >= full:
             self._submit(layout)
 
