@@ -75,9 +75,14 @@ def tally(view: View, outcomes: Mapping[str, Sql], where: Sql, tallies: Table) -
         """,
     )
     tallies.append(
-        f"SELECT segment, source, host, route, rule, outcome % {_HIT} AS outcome, "
-        "sum(requests) AS requests, max(last_us) AS last_us "
-        f"FROM {counted} JOIN {kinds} USING (outcomes) GROUP BY ALL"
+        f"""
+        SELECT * EXCLUDE (outcomes) REPLACE (outcome % {_HIT} AS outcome)
+        FROM (
+            SELECT * EXCLUDE (status, requests, last_us), sum(requests) AS requests,
+                max(last_us) AS last_us
+            FROM {counted} GROUP BY ALL
+        ) JOIN {kinds} USING (outcomes)
+        """
     )
     broken = database.rows(
         f"SELECT rule, list(DISTINCT status) AS statuses FROM {counted} "

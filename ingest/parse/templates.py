@@ -24,8 +24,8 @@ from gateaudit.ingest.parse.splitting import Splitter
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _MORE = " ..."
-# So many, with all that is noted about them, fit in the CPU's cache.
-_LINES_AT_ONCE = 12_000
+# More would outgrow the CPU's cache. With fewer, threads would keep waiting for each other.
+_LINES_AT_ONCE = 40_000
 _QUOTED = r'(?:[^"\\]|\\.)*'
 _EXTRA_FIELDS = rf'(?: (?:[^"\\]|\\.|"{_QUOTED}")*)?'
 _LIST = r"[^ ,]*(?:(?:, ?| : )[^ ,]+)*"
