@@ -143,7 +143,7 @@ class _Group:
         broken = tally(self.view, {name: self._outcomes[name] for name in names}, where, tallies)
         for name, check in self._checks.items():
             if name in broken or (name in names and has_suspects(self.view, check)):
-                hits.append(self._hits_sql(name, where & broken.get(name, TRUE)))
+                self.add_hits([name], where & broken.get(name, TRUE), hits)
 
     def add_hits(self, names: Collection[str], where: Sql, hits: Table) -> None:
         for name in (each for each in self._checks if each in names):

@@ -49,6 +49,12 @@ def bytes_of(texts: pa.Array) -> Bytes:
     return np.frombuffer(texts.buffers()[2] or b"", np.uint8)
 
 
+def content_of(texts: pa.Array) -> Bytes:
+    """Their own bytes, one text after the other."""
+    offsets = offsets_of(texts)
+    return bytes_of(texts)[offsets[0] : offsets[-1]]
+
+
 def size_of(texts: pa.Array) -> int:
     """Their bytes, all told."""
     offsets = offsets_of(texts)

@@ -156,8 +156,10 @@ class DerivedColumns:
 
     def of(self, source: Sql, function: Callable[[pa.Array], pa.Array] | None = None) -> Sql:
         """The function gives a result for each value. Without one, the source is just kept."""
-        if source.is_absent or (source.name and function is None):
-            return source if source.name else NULL
+        if source.is_absent:
+            return NULL
+        if source.name and function is None:
+            return source
         name = f"_derived{len(self._derivations)}"
         self._derivations[name] = _Derivation(source, function)
         return column(name)

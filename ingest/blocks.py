@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from gateaudit.core.arrays import (
     Columns,
     Integers,
-    bytes_of,
     columns_of,
+    content_of,
     flags,
     offsets_of,
     room_for,
@@ -79,7 +79,7 @@ class _Block:
         if self.size + PADDING > len(self._data):
             content, self._data = self._data[:start], room_for(2 * self.size + PADDING, np.uint8)
             self._data[:start] = content
-        self._data[start : self.size] = bytes_of(batch["text"])[offsets[0] : offsets[-1]]
+        self._data[start : self.size] = content_of(batch["text"])
         self._ends.append(offsets[1:] + (start - offsets[0]))
         self._rest.append(batch.drop_columns("text"))
         self._waiting.clear()

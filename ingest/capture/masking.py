@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gateaudit.core.arrays import Columns
-from gateaudit.core.dictionaries import spread
+from gateaudit.core.dictionaries import is_encoded, spread
 from gateaudit.core.distinct import compute
 from gateaudit.core.sql import Database, Sql, call, column, reduced, when
 from gateaudit.ingest.capture.randomness import MAYBE_RANDOM, without_random
@@ -168,7 +168,7 @@ def _where_suspect(columns: Columns, pattern: str, mask: Callable[[pa.Array], pa
 
 
 def _values_and_codes(texts: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-    if pa.types.is_dictionary(texts.type):
+    if is_encoded(texts):
         return texts.dictionary, texts.indices
     return texts, None
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gateaudit.core.arrays import Flags, Integers, texts_in
+from gateaudit.core.arrays import Flags, Integers, content_of, offsets_of, texts_in
 from gateaudit.store.schema import MASK
 
 UUID = "-".join(f"[0-9a-fA-F]{{{length}}}" for length in (8, 4, 4, 4, 12))
@@ -140,8 +140,7 @@ class _Bytes:
 
 def _buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], Integers]:
     texts = texts.cast(pa.large_string()).fill_null("")
-    offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
-    data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    offsets, data = offsets_of(texts), content_of(texts)
     return data, offsets - offsets[0]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gateaudit.core.arrays import Bytes, Flags, Integers, bytes_of, offsets_of, texts_in
+from gateaudit.core.arrays import Bytes, Flags, Integers, content_of, offsets_of, texts_in
 
 _Words = NDArray[np.uint64]
 
@@ -63,8 +63,8 @@ class Spans:
     @staticmethod
     def of(lines: pa.Array) -> "Spans":
         offsets = offsets_of(lines).astype(np.int64)
-        data, offsets = bytes_of(lines)[offsets[0] : offsets[-1]], offsets - offsets[0]
-        return Spans(_Text(data), offsets[:-1], offsets[1:])
+        offsets -= offsets[0]
+        return Spans(_Text(content_of(lines)), offsets[:-1], offsets[1:])
 
     def partition(self, sign: str) -> tuple["Spans", Flags, "Spans"]:
         """As `str.partition`, for one ASCII character."""

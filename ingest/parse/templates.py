@@ -13,7 +13,7 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gateaudit.core.arrays import bytes_of, flags, offsets_of
+from gateaudit.core.arrays import content_of, flags
 from gateaudit.core.dictionaries import encoded_if_repeating, is_encoded
 from gateaudit.core.errors import InputError
 from gateaudit.core.sql import Database, Sql, call, case, column, concat, first_of, list_of
@@ -181,8 +181,7 @@ class _TemplateScan(Scan):
 def _has_backslash(column: pa.Array) -> bool:
     texts = column.dictionary if is_encoded(column) else column
     # One search of the whole buffer is far quicker than a search of each line.
-    offsets = offsets_of(texts)
-    return bool((bytes_of(texts)[offsets[0] : offsets[-1]] == ord("\\")).any())
+    return bool((content_of(texts) == ord("\\")).any())
 
 
 def unescaped(value: Sql) -> Sql:
